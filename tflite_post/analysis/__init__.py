@@ -1,0 +1,1 @@
+"""Facts about ops and tensors. Nothing here changes what a model computes."""

@@ -1,0 +1,26 @@
+"""What a graph costs to run."""
+
+from __future__ import annotations
+
+import math
+
+from tflite_post.analysis import kinds
+from tflite_post.ir import Op, Tensor, is_static
+
+
+def elements(tensor: Tensor) -> int:
+    return abs(math.prod(tensor.shape if is_static(tensor.shape) else tensor.stored_shape))
+
+
+def multiply_accumulates(op: Op) -> int:
+    """Of convolutions and matrix products, with dynamic sizes at their placeholders."""
+    if op.kind not in kinds.LINEAR and op.kind != "BATCH_MATMUL":
+        return 0
+    x, weights = op.optional_input(kinds.data_position(op.kind)), op.optional_input(1)
+    if not (x and x.shape and weights and op.outputs and op.out.shape):
+        return 0
+    if op.kind == "BATCH_MATMUL":
+        return elements(op.out) * abs(x.shape[-2:][0 if op.options.get("adj_x") else -1])
+    # Each cell of one side meets every weight once.
+    side = x if "TRANSPOSE" in op.kind else op.out
+    return elements(side) // (abs((side.shape or (1,))[-1]) or 1) * elements(weights)

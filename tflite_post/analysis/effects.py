@@ -1,0 +1,23 @@
+"""Which ops do more than compute their outputs from their inputs."""
+
+from __future__ import annotations
+
+from tflite_post.analysis.kinds import IMPURE
+from tflite_post.format.leaves import OP_CODES
+from tflite_post.ir import DType, Op
+
+_HANDLES = (DType.RESOURCE, DType.VARIANT)
+
+
+def is_pure(op: Op) -> bool:
+    """Whether an op may be folded, merged, moved or dropped. An unknown one may not."""
+    if op.kind not in OP_CODES or op.kind in IMPURE or op.options.graphs or not op.outputs:
+        return False
+    return not touches_state(op)
+
+
+def touches_state(op: Op) -> bool:
+    for tensor in (*op.inputs, *op.outputs):
+        if tensor is not None and (tensor.is_variable or tensor.dtype in _HANDLES):
+            return True
+    return False

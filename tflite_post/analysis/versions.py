@@ -1,0 +1,68 @@
+"""Op versions, and the runtimes that know them."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from tflite_post.analysis.features import features, holds
+from tflite_post.analysis.operator_table import ROWS
+from tflite_post.ir import Model, Op
+
+Runtime: TypeAlias = tuple[int, ...]
+"""A TFLite release, such as (2, 12, 0)."""
+
+_UNKNOWN_CONDITION = "?"
+
+
+class _Version(NamedTuple):
+    number: int
+    condition: str
+    runtime: Runtime
+
+
+def parse_runtime(text: str) -> Runtime:
+    return (*map(int, text.split(".")), 0, 0)[:3]
+
+
+def format_runtime(runtime: Runtime) -> str:
+    return ".".join(map(str, runtime))
+
+
+@cache
+def _versions(kind: str) -> list[_Version]:
+    versions = []
+    for entry in ROWS[kind][1].split() if kind in ROWS else ():
+        head, runtime = entry.split("@")
+        number, _, condition = head.partition(":")
+        versions.append(_Version(int(number), condition or "any", parse_runtime(runtime)))
+    return versions
+
+
+def required_version(op: Op) -> int:
+    """The version that a converter gives an op with these types and options."""
+    versions = _versions(op.kind)
+    if len(versions) < 2:
+        return versions[0].number if versions else op.version
+    found = features(op)
+    return next(version.number for version in versions if holds(version.condition, found))
+
+
+def is_overstated(op: Op) -> bool:
+    """Whether an op claims a version that we can tell it does not need."""
+    stated = [version for version in _versions(op.kind) if version.number == op.version]
+    if any(version.condition == _UNKNOWN_CONDITION for version in stated):
+        return False
+    return required_version(op) < op.version
+
+
+@cache
+def first_runtime(kind: str, version: int) -> Runtime | None:
+    """The first release that loads this version of a builtin op, where we know it."""
+    return next((known.runtime for known in _versions(kind) if known.number == version), None)
+
+
+def oldest_runtime(model: Model) -> Runtime:
+    """The oldest release that knows every op, as far as we know the ops."""
+    in_use = {(op.kind, op.version) for op in model.ops()}
+    return max(filter(None, (first_runtime(*op) for op in in_use)), default=(1, 5, 0))

@@ -1,0 +1,109 @@
+"""Bounds-checked access to the tables and vectors of a file."""
+
+from __future__ import annotations
+
+from struct import Struct, calcsize, unpack_from
+
+from tflite_post.errors import ModelError
+from tflite_post.format.layouts import Layout
+
+MOST_TABLES = 5_000_000
+MOST_REUSE = 64
+"""Parts of a file may be shared, so a small one could make us read without end."""
+
+_INT = Struct("<i").unpack_from
+_UINT = Struct("<I").unpack_from
+
+
+class UnknownFieldError(ModelError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"it has {what} that this version does not know, and that a rewrite would lose. "
+            "Upgrade tflite_post and ai-edge-litert."
+        )
+
+
+class Cursor:
+    """Reads at byte positions. Position 0 stands for an absent field."""
+
+    def __init__(self, content: memoryview) -> None:
+        self.content = content
+        self.end = 0  # of all that was read
+        self._plans: dict[tuple[int, Layout], tuple[Struct, list[tuple[int, int]]]] = {}
+        self._tables_left = MOST_TABLES
+        self._bytes_left = MOST_REUSE * len(content) + (1 << 24)
+
+    def root(self, layout: Layout) -> list[int]:
+        return self.table(_UINT(self.content)[0], layout)
+
+    def table(self, at: int, layout: Layout) -> list[int]:
+        """Every field in slot order: a number, or the position that an offset points at."""
+        key = (at - _INT(self.content, at)[0], layout)
+        fields, slots = self._plans.get(key) or self._plan(at, key)
+        values = list(layout.defaults)
+        for (slot, offset), value in zip(slots, fields.unpack_from(self.content, at), strict=False):
+            values[slot] = at + offset + value if offset else value
+        if at + fields.size > self.end:
+            self.end = at + fields.size
+        return values
+
+    def _plan(self, at: int, key: tuple[int, Layout]) -> tuple[Struct, list[tuple[int, int]]]:
+        """One `Struct` unpacks all the tables that share a vtable."""
+        layout = key[1]
+        _, offsets = self.vtable(at, layout.table, len(layout.codes))
+        code, slots, reached = "<4x", [], 4
+        for offset, slot in sorted((offset, slot) for slot, offset in enumerate(offsets) if offset):
+            code += f"{offset - reached}x{layout.codes[slot]}"
+            reached = offset + calcsize(layout.codes[slot])
+            slots.append((slot, offset if layout.is_ref[slot] else 0))
+        self._plans[key] = plan = (Struct(code), slots)
+        return plan
+
+    def vtable_position(self, at: int) -> int:
+        return at - int(_INT(self.content, at)[0])
+
+    def vtable(self, at: int, table: str, known: int) -> tuple[int, tuple[int, ...]]:
+        """The size of the table at `at`, and the offset of each field in it."""
+        start = self.vtable_position(at)
+        length, size = unpack_from("<HH", self.span(start, 4))
+        offsets = unpack_from(f"<{length // 2 - 2}H", self.span(start, length), 4)
+        if any(offsets[known:]):
+            raise UnknownFieldError(f"a field of {table}")
+        return size, offsets
+
+    def span(self, start: int, length: int) -> memoryview:
+        end = start + length
+        if start < 0 or end > len(self.content):
+            raise IndexError("a part of it lies outside the file")
+        self.spend(length)
+        if end > self.end:
+            self.end = end
+        return self.content[start:end]
+
+    def spend(self, length: int) -> None:
+        self._bytes_left -= length
+        if self._bytes_left < 0:
+            raise ModelError(f"its parts add up to over {MOST_REUSE} times its size.")
+
+    def vector(self, at: int, width: int = 1) -> memoryview:
+        return self.span(at + 4, width * _UINT(self.content, at)[0])
+
+    def raw(self, at: int, width: int = 1) -> bytes | None:
+        return bytes(self.vector(at, width)) if at else None
+
+    def ints(self, at: int) -> tuple[int, ...]:
+        return tuple(self.vector(at, 4).cast("i")) if at else ()
+
+    def text(self, at: int) -> str:
+        return str(self.vector(at), "utf-8", "surrogateescape") if at else ""
+
+    def positions(self, at: int) -> list[int]:
+        """Where the tables of a vector are."""
+        offsets = self.vector(at, 4).cast("I") if at else ()
+        self._tables_left -= len(offsets)
+        if self._tables_left < 0:
+            raise ModelError(f"it has over {MOST_TABLES:,} tensors, operators and buffers.")
+        return [at + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
+
+    def tables(self, at: int, layout: Layout) -> list[list[int]]:
+        return [self.table(position, layout) for position in self.positions(at)]

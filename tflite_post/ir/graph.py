@@ -1,0 +1,105 @@
+"""A subgraph, and the few edits that keep its links true."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tflite_post.ir.op import Op
+from tflite_post.ir.tensor import Tensor
+
+
+class Graph:
+    """Ops in running order, between inputs and outputs."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+        self.inputs: list[Tensor] = []
+        self.outputs: list[Tensor] = []
+        # Each op has a rank. A new op shares that of the op whose place it takes, until `sort`.
+        self.ops: dict[Op, int] = {}
+        self.control_edges: list[tuple[Op, Op]] = []
+        self.debug_index = -1
+        self.is_edited = False
+
+    @classmethod
+    def borrowing(
+        cls, inputs: Sequence[Tensor], ops: Iterable[Op], outputs: Sequence[Tensor]
+    ) -> Graph:
+        """A graph that can be written, over ops and tensors that stay linked elsewhere."""
+        graph = cls()
+        graph.inputs, graph.outputs = list(inputs), list(outputs)
+        graph.ops = {op: rank for rank, op in enumerate(ops)}
+        return graph
+
+    def add(self, op: Op, rank: int | None = None) -> None:
+        self.ops[op] = len(self.ops) if rank is None else rank
+        for tensor in op.inputs:
+            if tensor is not None:
+                tensor.readers[op] = None
+        for tensor in op.outputs:
+            tensor.producer = op
+        self.is_edited = True
+
+    def remove(self, op: Op) -> None:
+        del self.ops[op]
+        for tensor in op.operands:
+            tensor.readers.pop(op, None)
+        for tensor in op.outputs:
+            if tensor.producer is op:
+                tensor.producer = None
+        self.is_edited = True
+
+    def set_outputs(self, outputs: Sequence[Tensor]) -> None:
+        for tensor in self.outputs:
+            tensor.readers.pop(self, None)
+        self.outputs = list(outputs)
+        for tensor in outputs:
+            tensor.readers[self] = None
+        self.is_edited = True
+
+    def redirect(self, old: Tensor, new: Tensor) -> None:
+        """Make every op that reads `old` read `new`. The graph's outputs stay."""
+        for reader in [reader for reader in old.readers if isinstance(reader, Op)]:
+            reader.inputs = tuple(new if tensor is old else tensor for tensor in reader.inputs)
+            del old.readers[reader]
+            new.readers[reader] = None
+        self.is_edited = True
+
+    def substitute(self, old: Tensor, new: Tensor) -> None:
+        """Make the op that writes `old` write `new`, and its readers follow."""
+        if (op := old.producer) is not None:
+            op.outputs = tuple(new if tensor is old else tensor for tensor in op.outputs)
+            old.producer, new.producer = None, op
+        self.redirect(old, new)
+
+    def sort(self) -> None:
+        """Put the ops in order of rank, except that none comes before what it reads."""
+        ordered: dict[Op, int] = {}
+        for op in sorted(self.ops, key=self.ops.__getitem__):
+            pending, entered = [op], set()
+            while pending:
+                top = pending[-1]
+                missing = [
+                    tensor.producer
+                    for tensor in top.inputs
+                    if tensor and tensor.producer and tensor.producer not in ordered
+                ]
+                if not missing:
+                    ordered.setdefault(pending.pop(), len(ordered))
+                elif top in entered:
+                    raise ValueError(f"{top} depends on its own result")
+                else:
+                    entered.add(top)
+                    pending += reversed(missing)
+        self.ops = ordered
+
+    def tensors(self) -> list[Tensor]:
+        """All that is in use, in the order of the file that was read; new ones come last."""
+        found: dict[Tensor | None, None] = dict.fromkeys(self.inputs)
+        for op in self.ops:
+            for tensor in (*op.inputs, *op.outputs, *op.extras.intermediates):
+                found[tensor] = None
+        found.update(dict.fromkeys(self.outputs))
+        for details in [t.extras.details for t in found if t and t.extras.details]:
+            found.update({details.scales: None, details.zero_points: None})
+        return sorted(filter(None, found), key=lambda t: 1 << 32 if t.origin is None else t.origin)
