@@ -48,7 +48,9 @@ def rearrange(op: Op, values: Sequence[Array]) -> list[Array] | None:
     if operand is None:
         return None
     if kind in ("SPLIT", "SPLIT_V"):
-        return np.split(x, np.cumsum([shape[operand[0]] for shape in shapes[:-1]], dtype=int), operand[0])
+        return np.split(
+            x, np.cumsum([shape[operand[0]] for shape in shapes[:-1]], dtype=int), operand[0]
+        )
     if kind != "GATHER":
         return [x.transpose(operand) if kind == "TRANSPOSE" else np.tile(x, operand)]
     axis = op.options["axis"]

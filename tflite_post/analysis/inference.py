@@ -6,6 +6,9 @@ be a placeholder, missing, or left over from before an edit by hand.
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Iterable
+
 import numpy as np
 
 from tflite_post.analysis.arithmetic import ON_SHAPES, shape_arithmetic
@@ -76,6 +79,23 @@ def _is_as_declared(tensor: Tensor) -> bool:
     if shape is None:
         return not claim
     return len(claim) == len(shape) and all(c in (-1, s) for c, s in zip(claim, shape, strict=True))
+
+
+def refresh(ops: Iterable[Op]) -> None:
+    """Infer these ops again, and those after them for as long as something new is learnt."""
+
+    def facts(op: Op) -> list[object]:
+        return [(t.shape, t.entries is None or t.entries.tobytes()) for t in op.outputs]
+
+    pending = deque(ops)
+    while pending:
+        op = pending.popleft()
+        if op.options.graphs:
+            continue  # `analyze` follows calls
+        before = facts(op)
+        infer(op)
+        if facts(op) != before:
+            pending += (r for tensor in op.outputs for r in tensor.readers if isinstance(r, Op))
 
 
 def analyze(model: Model) -> dict[Op, str]:

@@ -60,3 +60,7 @@ _DATA_POSITION = {
 def data_position(kind: str) -> int:
     """Which input holds the data, where others hold shapes, axes or weights."""
     return _DATA_POSITION.get(kind, 0)
+
+
+def bias_position(kind: str) -> int:
+    return 3 if "TRANSPOSE" in kind else 2

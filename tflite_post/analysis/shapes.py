@@ -20,7 +20,9 @@ SHAPE_RULES: dict[str, ShapeRule] = {}
 def _for(*families: str | Iterable[str]) -> Callable[[ShapeRule], ShapeRule]:
     def register(rule: ShapeRule) -> ShapeRule:
         for family in families:
-            SHAPE_RULES.update(dict.fromkeys(family.split() if isinstance(family, str) else family, rule))
+            SHAPE_RULES.update(
+                dict.fromkeys(family.split() if isinstance(family, str) else family, rule)
+            )
         return rule
 
     return register
@@ -113,7 +115,7 @@ def _windows(op: Op, spatial: Sequence[int], kernel: Sequence[int]) -> list[int]
 
 def _channels(op: Op, count: int) -> int:
     """The output channels, which the bias and the scales must match."""
-    bias, quant = op.optional_input(2 + ("TRANSPOSE" in op.kind)), op.input(1).quant
+    bias, quant = op.optional_input(kinds.bias_position(op.kind)), op.input(1).quant
     scales = len(quant.scales) if quant and quant.per_channel else -1
     return _agree(count, _product(bias.shape or (-1,)) if bias else -1, scales)
 
@@ -146,7 +148,11 @@ def _transpose_conv(op: Op, shapes: Sequence[Shape]) -> Shape:
             stride = op.options[f"stride_{axis}"]
             _agree(given, window_count(size, cells, stride, op.options["padding"]))
     count = weights[0 if rank == 4 else 3]
-    return (_agree(batch, x[0]) if batch == -1 else batch, *spatial, _channels(op, _agree(count, depth)))
+    return (
+        _agree(batch, x[0]) if batch == -1 else batch,
+        *spatial,
+        _channels(op, _agree(count, depth)),
+    )
 
 
 @_for(kinds.POOLS)
@@ -237,7 +243,9 @@ def _slice(op: Op, shapes: Sequence[Shape]) -> Shape | None:
         rests = [-1 if index is None or n == -1 else n - index[a].start for a, n in enumerate(x)]
         if any(0 <= rest < count or rest < -1 for count, rest in zip(counts, rests, strict=True)):
             raise ValueError("it reaches past its input")
-        return tuple(rest if count == -1 else count for count, rest in zip(counts, rests, strict=True))
+        return tuple(
+            rest if count == -1 else count for count, rest in zip(counts, rests, strict=True)
+        )
     if index is None:
         return None
     result, axes = [], iter(x)

@@ -38,6 +38,15 @@ class Image:
         self._path = path
         self._size = sum(map(len, chunks))
 
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Image:
+        path = os.path.abspath(path)
+        return cls([load(path)], path)
+
+    @property
+    def view(self) -> memoryview:
+        return memoryview(self._chunks[0] if len(self._chunks) == 1 else bytes(self))
+
     def __len__(self) -> int:
         return self._size
 

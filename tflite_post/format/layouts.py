@@ -110,3 +110,31 @@ SIGNATURE = Layout(
     subgraph_index=_UINT,
 )
 TENSOR_MAP = Layout("TensorMap", name=None, tensor_index=_UINT)
+
+# TFLITE_METADATA is a flatbuffer of its own, without bindings. `schemas/metadata.tsv` describes it.
+METADATA_IDENTIFIER = b"M001"
+
+
+def _references(table: str, names: str) -> Layout:
+    return Layout(table, **dict.fromkeys(names.split()))
+
+
+MODEL_METADATA = _references(
+    "ModelMetadata",
+    "name description version subgraph_metadata author license associated_files min_parser_version",
+)
+SUBGRAPH_METADATA = _references(
+    "SubGraphMetadata",
+    """name description input_tensor_metadata output_tensor_metadata associated_files
+    input_process_units output_process_units input_tensor_groups output_tensor_groups
+    custom_metadata""",
+)
+TENSOR_METADATA = _references(
+    "TensorMetadata",
+    "name description dimension_names content process_units stats associated_files",
+)
+PROCESS_UNIT = Layout("ProcessUnit", options_type=_UBYTE, options=None)
+NORMALIZATION = _references("NormalizationOptions", "mean std")
+NORMALIZATION_TYPE = 1
+STATS = _references("Stats", "max min")
+TENSOR_GROUP = _references("TensorGroup", "name tensor_names")

@@ -69,8 +69,12 @@ class _Reader:
             raise ValueError("it has no subgraph")
         model = Model([Graph() for _ in tables])
         self.leaves = LeafReader(file, model.graphs)
-        self.codes = dict(enumerate(self.code(*t) for t in file.tables(codes, layouts.OPERATOR_CODE)))
-        self.buffers = dict(enumerate(self.buffer(*t) for t in file.tables(buffers, layouts.BUFFER)))
+        self.codes = dict(
+            enumerate(self.code(*t) for t in file.tables(codes, layouts.OPERATOR_CODE))
+        )
+        self.buffers = dict(
+            enumerate(self.buffer(*t) for t in file.tables(buffers, layouts.BUFFER))
+        )
         self.buffers[0] = None  # runtimes ignore what it holds
         for graph, fields in zip(model.graphs, tables, strict=True):
             self.graph(graph, *fields)

@@ -64,7 +64,9 @@ class _Writer:
         tensors = [graph.tensors() for graph in model.graphs]
         for signature in model.signatures:
             listed = tensors[self.graph_numbers[signature.graph]]
-            named = dict.fromkeys([*listed, *signature.inputs.values(), *signature.outputs.values()])
+            named = dict.fromkeys(
+                [*listed, *signature.inputs.values(), *signature.outputs.values()]
+            )
             listed[:] = named
         numbers: dict[Graph, _Numbers] = {
             graph: {None: -1, **{tensor: number for number, tensor in enumerate(listed)}}
@@ -138,7 +140,7 @@ class _Writer:
             packer.ints(shape),
             tensor.dtype,
             self.buffers[tensor.data] if tensor.data else 0,
-            packer.text(tensor.name),
+            packer.text(tensor.name or None),
             self.quantization(tensor, numbers) if is_rare or tensor.quant else 0,
             tensor.is_variable,
             packer.leaf(extras.sparsity) if is_rare else 0,

@@ -1,0 +1,4 @@
+from tflite_post.cli import run
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,125 @@
+"""The values that a tensor can hold, as an interval of its stored numbers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tflite_post.analysis import kinds
+from tflite_post.analysis.quantization import round_away, to_real
+from tflite_post.ir import Activation, DType, Op, Tensor
+
+_DEPTH = 8
+
+
+class Interval(NamedTuple):
+    low: float = -np.inf
+    high: float = np.inf
+
+    def clamped(self, bounds: Interval) -> Interval:
+        """What is left of these values after a clamp. Two clamps compose the same way."""
+        return Interval(*(min(max(end, bounds.low), bounds.high) for end in self))
+
+    def within(self, other: Interval) -> bool:
+        return other.low <= self.low and self.high <= other.high
+
+
+REAL_BOUNDS = {
+    "NONE": Interval(),
+    "RELU": Interval(0),
+    "RELU6": Interval(0, 6),
+    "RELU_N1_TO_1": Interval(-1, 1),
+    "RELU_0_TO_1": Interval(0, 1),
+}
+"""By the name of a standalone op, or of a fused activation."""
+
+_FLOAT_RESULTS = {
+    **dict.fromkeys(("ABS", "EXP", "SQRT", "RSQRT", "SQUARE", "SQUARED_DIFFERENCE"), Interval(0)),
+    **dict.fromkeys(("LOGISTIC", "SOFTMAX"), Interval(0, 1)),
+    **dict.fromkeys(("TANH", "SIN", "COS"), Interval(-1, 1)),
+}
+
+
+def type_range(tensor: Tensor) -> Interval:
+    return Interval(*tensor.dtype.limits)
+
+
+def stored_bounds(name: str, tensor: Tensor) -> Interval:
+    """Where an activation clamps the numbers of `tensor`, rounded as the kernels round."""
+    bounds = REAL_BOUNDS[name]
+    if tensor.quant is not None and tensor.is_quantized:
+        with np.errstate(all="ignore"):
+            steps = round_away(np.array(bounds, np.float32) / tensor.quant.scales[0])
+        bounds = Interval(*(steps + tensor.quant.zero_point).tolist())
+    return type_range(tensor).clamped(bounds)
+
+
+def fused_activation(op: Op) -> str | None:
+    """The name of the clamp that an ACTIVATED op applies, or None for anything else it asks."""
+    code = op.options["fused_activation_function"]
+    return Activation(code).name if 0 <= code <= Activation.RELU6 else None
+
+
+def value_range(tensor: Tensor, depth: int = _DEPTH) -> Interval:
+    """From its type, and from what its producer can give. NaN is not counted."""
+    whole, op = type_range(tensor), tensor.producer
+    if (value := tensor.value) is not None and value.size and value.dtype.kind in "biuf":
+        return whole if np.isnan(value).any() else Interval(value.min().item(), value.max().item())
+    if op is None or op.is_opaque or not depth or (tensor.quant and tensor.quant.per_channel):
+        return whole
+    found = _produced(op, depth - 1) or whole
+    if op.kind in kinds.ACTIVATED and honours_activation(op):
+        found = found.clamped(stored_bounds(fused_activation(op) or "NONE", tensor))
+    return found if found.within(whole) else whole
+
+
+def honours_activation(op: Op) -> bool:
+    """Whether every runtime clamps this op's type. TFLite Micro's int32 ADD does not."""
+    x, out = op.input(kinds.data_position(op.kind)), op.out
+    return x.dtype is out.dtype and (out.dtype is DType.FLOAT32 or out.is_quantized)
+
+
+def _produced(op: Op, depth: int) -> Interval | None:
+    kind, x, out = op.kind, op.optional_input(kinds.data_position(op.kind)), op.out
+    if x is None:
+        return None
+    if kind in kinds.RELUS:
+        given = value_range(x, depth) if x.encoding == out.encoding else type_range(out)
+        return given.clamped(stored_bounds(kind, out))
+    if kind in _FLOAT_RESULTS and out.dtype is DType.FLOAT32:
+        return _FLOAT_RESULTS[kind]
+    if kind in ("ARG_MAX", "ARG_MIN", "SHAPE"):
+        return Interval(0, 2**31 - 1)
+    if kind == "DEQUANTIZE" and x.quant and x.is_quantized and not x.quant.per_channel:
+        ends = to_real(np.array(value_range(x, depth)), x).astype(np.float32)
+        return Interval(*sorted(ends.tolist()))
+    if kind == "CAST":
+        given = value_range(x, depth)
+        return given if holds_exactly(out.dtype, x.dtype, given) else None
+    if kind in kinds.MOVERS or kind in ("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN"):
+        return value_range(x, depth) if x.encoding == out.encoding else None
+    if kind in ("MINIMUM", "MAXIMUM", "CONCATENATION", "PACK") and len(op.inputs) <= _DEPTH:
+        if any(tensor.encoding != out.encoding for tensor in op.operands):
+            return None
+        computed = sum(not tensor.is_constant for tensor in op.operands)
+        ranges = [value_range(tensor, depth // max(computed, 1)) for tensor in op.operands]
+        lows, highs = zip(*ranges, strict=True)
+        return Interval(
+            (max if kind == "MAXIMUM" else min)(lows), (min if kind == "MINIMUM" else max)(highs)
+        )
+    return None
+
+
+def holds_exactly(narrow: DType, wide: DType, values: Interval) -> bool:
+    """Whether `narrow` represents every number of type `wide` that lies among `values`."""
+    if narrow is wide:
+        return True
+    if not all(t.is_plain and t.numpy.kind in "biuf" for t in (narrow, wide)):
+        return False
+    if wide.is_float:
+        return narrow.is_float and narrow.bits > wide.bits
+    if narrow.is_float:
+        digits = int(np.finfo(narrow.numpy).nmant) + 1
+        return values.within(Interval(-(2**digits), 2**digits))
+    return values.within(Interval(*narrow.limits))

@@ -1,0 +1,49 @@
+"""One function for each command. The API is imported late, so that the check can start first."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import tflite_post
+from tflite_post.cli.progress import progress
+from tflite_post.runtime import sandbox
+
+_CHECKER = "tflite_post.validate.check"
+
+
+def optimize(models: list[str], output: str, **keywords: Any) -> int:
+    if len(models) > 1 or os.path.isdir(models[0]):
+        from tflite_post.cli.batch import optimize_all
+
+        return optimize_all(models, output, keywords)
+    if not keywords.get("no_validate"):
+        sandbox.warm_up(_CHECKER)
+    try:
+        with progress("Optimizing and checking"):
+            result = tflite_post.optimize(models[0], **keywords)
+    except tflite_post.MismatchError as error:
+        print(error.report)
+        raise
+    if os.path.isdir(output):
+        output = os.path.join(output, os.path.basename(models[0]))
+    result.save(output)
+    print(result.report)
+    return 0
+
+
+def compare(a: str, b: str, **keywords: Any) -> int:
+    sandbox.warm_up(_CHECKER)
+    with progress("Comparing"):
+        comparison = tflite_post.compare(a, b, **keywords)
+    print(comparison)
+    return 0 if comparison else 1
+
+
+def rules(json: bool = False) -> int:
+    from tflite_post.report.catalogue import Catalogue
+    from tflite_post.rules import RULES
+
+    catalogue = Catalogue(RULES)
+    print(catalogue.to_json() if json else catalogue)
+    return 0

@@ -1,0 +1,52 @@
+"""A model's inputs and outputs, and the names by which users know them."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from tflite_post.errors import RequestError, suggest
+from tflite_post.ir import Graph, Model, Tensor
+
+Side: TypeAlias = Literal["input", "output"]
+SIDES: tuple[Side, Side] = ("input", "output")
+
+
+class Port(NamedTuple):
+    graph: Graph
+    side: Side
+    tensor: Tensor
+    keys: tuple[str, ...]  # in the graph's signatures
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.tensor.name, *self.keys)
+
+    def __str__(self) -> str:
+        return f"{self.side} '{self.tensor.name}'"
+
+
+def ends(graph: Graph, side: Side) -> list[Tensor]:
+    return graph.inputs if side == "input" else graph.outputs
+
+
+def ports(model: Model, side: Side) -> list[Port]:
+    """Those of every graph that users call, in order."""
+    found = []
+    for graph in model.entries:
+        keys: dict[Tensor, list[str]] = {tensor: [] for tensor in ends(graph, side)}
+        for signature in model.signatures_of(graph):
+            for key, tensor in (signature.inputs if side == "input" else signature.outputs).items():
+                keys.get(tensor, []).append(key)
+        found += [Port(graph, side, tensor, tuple(dict.fromkeys(k))) for tensor, k in keys.items()]
+    return found
+
+
+def named(candidates: list[Port], name: str, what: str) -> list[Port]:
+    """A name can fit one port in each signature. A tensor's own name comes before a key."""
+    found = [port for port in candidates if port.tensor.name == name]
+    graphs = {port.graph for port in found}
+    found += [port for port in candidates if name in port.keys and port.graph not in graphs]
+    if not found:
+        choices = (known for port in candidates for known in port.names)
+        raise RequestError(f"the model has no {what} '{name}'. {suggest(name, choices)}")
+    return found

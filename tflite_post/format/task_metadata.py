@@ -1,0 +1,101 @@
+"""TFLITE_METADATA, which describes the first graph's inputs and outputs by position.
+
+An edit writes new tables in front of the old flatbuffer, and they point into it for all that
+stays. So whatever we do not understand is kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tflite_post.format import layouts
+from tflite_post.format.cursor import Cursor
+from tflite_post.format.layouts import Layout
+from tflite_post.format.packer import Packer
+from tflite_post.ir import Array
+
+NAME = "TFLITE_METADATA"
+Table = dict[str, int]
+"""A table's fields by name. An offset is a position in the packer."""
+
+
+class TaskMetadata:
+    """Raises what `Cursor` raises, if the payload is damaged."""
+
+    def __init__(self, payload: bytes) -> None:
+        payload += bytes(-len(payload) % 8)
+        self._file, self._packer = Cursor(memoryview(payload)), Packer()
+        root = int.from_bytes(payload[:4], "little")
+        self._start = self._packer.leaf(payload) + root
+        self._root = self._table(self._start - root, layouts.MODEL_METADATA)
+        (self._graph,) = self._tables(self._root["subgraph_metadata"], layouts.SUBGRAPH_METADATA)
+        self.sides = {
+            side: self._tables(self._graph[f"{side}_tensor_metadata"], layouts.TENSOR_METADATA)
+            for side in ("input", "output")
+        }
+
+    def _flip(self, at: int) -> int:
+        """From a position in the payload to the packer's, or back."""
+        return at and self._start - at
+
+    def _table(self, at: int, layout: Layout) -> Table:
+        fields = zip(
+            layout.names, layout.is_ref, self._file.table(self._flip(at), layout), strict=True
+        )
+        return {name: self._flip(value) if is_ref else value for name, is_ref, value in fields}
+
+    def _positions(self, at: int) -> list[int]:
+        return list(map(self._flip, self._file.positions(self._flip(at))))
+
+    def _tables(self, at: int, layout: Layout) -> list[Table]:
+        return [self._table(position, layout) for position in self._positions(at)]
+
+    def _text(self, at: int) -> str:
+        return self._file.text(self._flip(at)) if at <= self._start else ""
+
+    def _floats(self, table: Table) -> list[Array]:
+        return [
+            np.frombuffer(self._file.raw(self._flip(at), 4) or b"", "<f4") for at in table.values()
+        ]
+
+    def blank(self, name: str) -> Table:
+        return {**dict.fromkeys(layouts.TENSOR_METADATA.names, 0), "name": self._packer.text(name)}
+
+    def stats(self, tensor: Table) -> list[Array]:
+        """The greatest and the least values, or nothing."""
+        return self._floats(self._table(tensor["stats"], layouts.STATS)) if tensor["stats"] else []
+
+    def set_stats(self, tensor: Table, stats: Sequence[Array]) -> None:
+        vectors = [
+            self._packer.vector(values.astype("<f4").tobytes() or None, 4) for values in stats
+        ]
+        tensor["stats"] = self._packer.table(layouts.STATS, *vectors) if stats else 0
+
+    def permute_dimensions(self, tensor: Table, order: Sequence[int]) -> None:
+        names = self._positions(tensor["dimension_names"])
+        fits = len(names) == len(order)
+        tensor["dimension_names"] = self._packer.tables([names[a] for a in order]) if fits else 0
+
+    def __bytes__(self) -> bytes:
+        packer, graph = self._packer, self._graph
+        for side, tensors in self.sides.items():
+            tables = [packer.table(layouts.TENSOR_METADATA, *tensor.values()) for tensor in tensors]
+            graph[f"{side}_tensor_metadata"] = packer.tables(tables)
+            names = {self._text(tensor["name"]) for tensor in tensors}
+            groups = [
+                group
+                for group in self._positions(graph[f"{side}_tensor_groups"])
+                if names.issuperset(
+                    map(
+                        self._text,
+                        self._positions(self._table(group, layouts.TENSOR_GROUP)["tensor_names"]),
+                    )
+                )
+            ]
+            graph[f"{side}_tensor_groups"] = packer.tables(groups) if groups else 0
+        subgraphs = packer.tables([packer.table(layouts.SUBGRAPH_METADATA, *graph.values())])
+        fields = {**self._root, "subgraph_metadata": subgraphs}
+        root = packer.table(layouts.MODEL_METADATA, *fields.values())
+        return b"".join(packer.finish(root, layouts.METADATA_IDENTIFIER))

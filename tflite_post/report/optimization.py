@@ -1,0 +1,106 @@
+"""What `optimize` did."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from tflite_post.edits.ports import SIDES
+from tflite_post.report.base import BaseReport
+from tflite_post.report.comparison import Comparison
+from tflite_post.report.summary import Summary
+from tflite_post.report.text import abridged, change, section, share, table
+from tflite_post.rewrite import Fidelity
+from tflite_post.rewrite.driver import Log
+
+_WAYS_OUT = ("--lossy", "--target litert")
+_MOST_PORTS = 24
+
+
+class Report(BaseReport):
+    def __init__(
+        self, before: Summary, after: Summary, log: Log, notes: list[str], explain: bool
+    ) -> None:
+        self.before, self.after, self.notes, self.explain = before, after, notes, explain
+        self.fired = [
+            (name, fidelity.label, count) for (name, fidelity), count in log.fired.most_common()
+        ]
+        self.fidelity = max((fidelity for _, fidelity in log.fired), default=Fidelity.EXACT).label
+        self.declined = list(
+            dict.fromkeys((name, str(site), why) for name, (site, why) in log.declined)
+        )
+        self.check: Comparison | None = None
+
+    def size_rows(self) -> list[tuple[str, ...]]:
+        before, after = self.before.ops, self.after.ops
+        totals = [
+            ("bytes", self.before.size, self.after.size),
+            ("ops", before.total(), after.total()),
+        ]
+        kinds = sorted(
+            before | after, key=lambda kind: (after[kind] - before[kind], -after[kind], kind)
+        )
+        return [
+            ("", "before", "after", ""),
+            *((name, f"{old:,}", f"{new:,}", share(old, new)) for name, old, new in totals),
+            *(
+                (f"  {k}", f"{before[k]:,}", f"{after[k]:,}", change(before[k], after[k]))
+                for k in kinds
+            ),
+        ]
+
+    def lines(self) -> list[str]:
+        lines = table(self.size_rows(), "<>>>")
+        for side in SIDES:
+            rows = self.after.port_rows(side, self.before)
+            quantized = sum(bool(row[-1]) for row in rows)  # callers need every scale
+            lines += section(
+                f"{side.title()}s",
+                abridged(table(rows, "<<<<"), len(rows) if quantized else _MOST_PORTS),
+            )
+        lines += section(
+            "Rules", table(((name, count, kind) for name, kind, count in self.fired), "<><")
+        )
+        lines += section("Declined", self._declined_lines() if self.explain else [])
+        lines += section("Notes", [*self.notes, *([] if self.explain else self._hints())])
+        return lines + (self.check.lines() if self.check is not None else ["", "Check: not run"])
+
+    def _declined_lines(self) -> list[str]:
+        sites: dict[tuple[str, str], list[str]] = {}
+        for name, site, reason in self.declined:
+            sites.setdefault((name, reason), []).append(site)
+        return [
+            line
+            for (name, reason), found in sorted(sites.items())
+            for line in (f"{name}: {reason}", *(f"    at {site}" for site in abridged(found, 3)))
+        ]
+
+    def _hints(self) -> list[str]:
+        sites = {
+            (option, site)
+            for _, site, why in self.declined
+            for option in _WAYS_OUT
+            if option in why
+        }
+        counts = Counter(option for option, _ in sites)
+        return [
+            f"{option} would allow more rewrites ({counts[option]}); --explain lists them."
+            for option in _WAYS_OUT
+            if counts[option]
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+            "fidelity": self.fidelity,
+            "rules": [
+                dict(zip(("name", "fidelity", "count"), row, strict=True)) for row in self.fired
+            ],
+            "declined": [
+                dict(zip(("rule", "op", "reason"), row, strict=True))
+                for row in self.declined * self.explain
+            ],
+            "notes": self.notes,
+            "check": None if self.check is None else self.check.to_dict(),
+        }

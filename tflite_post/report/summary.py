@@ -1,0 +1,91 @@
+"""A model at a glance, kept apart from the model, which goes on changing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from tflite_post.edits.ports import SIDES, Port, Side, ports
+from tflite_post.ir import Model
+from tflite_post.report.base import finite
+
+
+class PortSummary(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    signature: str | None
+    type: str
+    shape: tuple[int, ...] | None
+    scale: float | None
+    zero_point: int | None
+
+    @classmethod
+    def of(cls, port: Port, model: Model) -> PortSummary:
+        tensor = port.tensor
+        quant = tensor.quant if tensor.is_quantized else None
+        signature = next((signature.key for signature in model.signatures_of(port.graph)), None)
+        shape = tensor.declared.claim if tensor.declared and tensor.shape is None else tensor.shape
+        scale, zero_point = (finite(quant.scale), quant.zero_point) if quant else (None, None)
+        return cls(tensor.name, port.keys, signature, tensor.dtype.label, shape, scale, zero_point)
+
+    @property
+    def title(self) -> str:
+        keys = [key for key in self.keys if key != self.name]
+        return f"{self.name} ({', '.join(keys)})" if keys else self.name
+
+    @property
+    def quantization(self) -> str:
+        return "" if self.scale is None else f"scale {self.scale:.9g}, zero point {self.zero_point}"
+
+
+class Summary(NamedTuple):
+    size: int
+    ops: Counter[str]
+    ports: dict[Side, list[PortSummary]]
+
+    @classmethod
+    def of(cls, model: Model, size: int) -> Summary:
+        listed = {
+            side: [PortSummary.of(port, model) for port in ports(model, side)] for side in SIDES
+        }
+        return cls(size, Counter(op.label for op in model.ops()), listed)
+
+    def to_dict(self) -> dict[str, Any]:
+        listed = {
+            f"{side}s": [
+                {
+                    **port._asdict(),
+                    "keys": list(port.keys),
+                    "shape": None if port.shape is None else list(port.shape),
+                }
+                for port in summaries
+            ]
+            for side, summaries in self.ports.items()
+        }
+        return {
+            "bytes": self.size,
+            "ops": self.ops.total(),
+            "ops_by_kind": dict(self.ops.most_common()),
+            **listed,
+        }
+
+    def port_rows(self, side: Side, before: Summary | None = None) -> list[tuple[str, ...]]:
+        """Name, type, shape and quantization. A type that changed shows what it was."""
+        was = {(p.signature, p.name): p.type for p in before.ports[side]} if before else {}
+        has_several = len({port.signature for port in self.ports[side]}) > 1
+        rows: list[tuple[str, ...]] = []
+        for port in self.ports[side]:
+            old = was.get((port.signature, port.name), port.type)
+            title = (
+                f"{port.signature}: {port.title}" if has_several and port.signature else port.title
+            )
+            kind = port.type if old == port.type else f"{old} -> {port.type}"
+            rows.append(
+                (
+                    title,
+                    kind,
+                    "?" if port.shape is None else str(list(port.shape)),
+                    port.quantization,
+                )
+            )
+        return rows

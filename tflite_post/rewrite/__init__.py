@@ -1,0 +1,32 @@
+"""What a rule is, the means to write one, and the one driver that applies them."""
+
+from tflite_post.rewrite.build import constant_value, emit, redo, reshape
+from tflite_post.rewrite.rule import (
+    Fidelity,
+    Proposal,
+    Refusal,
+    Rule,
+    graph_pass,
+    known,
+    require,
+    require_unshared,
+    rule,
+)
+from tflite_post.rewrite.view import View
+
+__all__ = [
+    "Fidelity",
+    "Proposal",
+    "Refusal",
+    "Rule",
+    "View",
+    "constant_value",
+    "emit",
+    "graph_pass",
+    "known",
+    "redo",
+    "require",
+    "require_unshared",
+    "reshape",
+    "rule",
+]

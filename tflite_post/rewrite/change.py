@@ -1,0 +1,102 @@
+"""A proposal, worked out in full: what comes, what goes, and then the edit itself."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.rewrite.rule import Proposal, require
+
+
+class Change:
+    def __init__(self, graph: Graph, proposal: Proposal) -> None:
+        self.graph = graph
+        self.site, self.values, self.is_exact = proposal
+        self.new_ops: list[Op] = []  # each after those that it reads
+        self.new_tensors: dict[Tensor, None] = {}
+        self.old_ops: dict[Op, None] = {}
+        self.old_tensors: list[Tensor] = []
+        self._kept: set[Tensor] = set()
+        self._heirs: dict[Tensor, Tensor] = {}  # whose place each value takes, name and all
+        self._find_new()
+        self._find_old()
+        self._settle_values()
+
+    def _find_new(self) -> None:
+        pending: list[Tensor | Op] = list(reversed(list(self.values.values())))
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Op):
+                self.new_ops.append(item)
+            elif item in self.new_tensors:
+                continue
+            elif item.producer and item.producer not in self.graph.ops:
+                self.new_tensors.update(dict.fromkeys(item.producer.outputs))
+                pending += [item.producer, *item.producer.operands]
+            elif item.is_constant and not item.readers:
+                self.new_tensors[item] = None
+            else:
+                self._kept.add(item)
+
+    def _find_old(self) -> None:
+        readers_lost: Counter[Tensor] = Counter()
+
+        def is_unread(tensor: Tensor) -> bool:
+            return tensor not in self._kept and readers_lost[tensor] == len(tensor.readers)
+
+        pending = [self.site, *(tensor.producer for tensor in self.values)]
+        while pending:
+            op = pending.pop()
+            if op is None or op in self.old_ops or op.is_opaque:
+                continue
+            if all(tensor in self.values or is_unread(tensor) for tensor in op.outputs):
+                self.old_ops[op] = None
+                self.old_tensors += op.outputs
+                for tensor in dict.fromkeys(op.operands):
+                    readers_lost[tensor] += 1
+                    if is_unread(tensor):
+                        pending.append(tensor.producer)
+                        self.old_tensors += [tensor] * tensor.is_constant
+
+    def _settle_values(self) -> None:
+        graph = self.graph
+        for old, value in self.values.items():
+            require(old.shape in (None, value.shape), "it would change the result's shape")
+            is_new = value in self.new_tensors
+            can_inherit = (
+                old.producer in self.old_ops
+                and value.producer is not None
+                and value not in self._heirs
+                and graph not in value.readers
+            )
+            if can_inherit and is_new:
+                value.dtype, value.quant = old.dtype, old.quant
+                del self.new_tensors[value]
+                self.old_tensors.remove(old)
+            require(value.encoding == old.encoding, "the two sides differ in type or quantization")
+            if graph in old.readers:
+                require(can_inherit, "an output of the model needs an op of its own")
+            if can_inherit and (is_new or graph in old.readers):
+                self._heirs[value] = old
+
+    def commit(self) -> list[Tensor]:
+        """Edit the graph. Returns the tensors that now hold the values."""
+        graph = self.graph
+        rank = graph.ops[self.site]
+        for op in self.old_ops:
+            graph.remove(op)
+        for op in self.new_ops:
+            op.origin = self.site.origin
+            graph.add(op, rank)
+        for value, old in self._heirs.items():
+            if value.producer and value.producer.is_opaque:
+                old.declared = value.declared  # a custom kernel may rely on it
+            elif old.declared and value.shape not in (None, old.declared.claim):
+                old.declared = old.declared if graph in old.readers else None
+            old.shape, old.entries = value.shape, value.entries
+            graph.substitute(value, old)
+        holders = [self._heirs.get(value, value) for value in self.values.values()]
+        for old, holder in zip(self.values, holders, strict=True):
+            if holder is not old:
+                graph.redirect(old, holder)
+        return holders

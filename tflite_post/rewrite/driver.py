@@ -1,0 +1,183 @@
+"""Applies rules until none fires. Only it knows fidelity, targets and file growth."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tflite_post.analysis.inference import analyze, refresh
+from tflite_post.analysis.targets import Target
+from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.rewrite.change import Change
+from tflite_post.rewrite.ledger import Ledger
+from tflite_post.rewrite.rule import (
+    DeclinedError,
+    Fidelity,
+    GraphPass,
+    LocalRule,
+    Proposal,
+    Refusal,
+    Rule,
+    require,
+)
+from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.rewrite.view import View
+
+_MOST_REWRITES_PER_OP = 50
+_NEIGHBOURS = 8  # beyond so many, a tensor's readers wait for the next sweep
+
+
+class Policy(NamedTuple):
+    target: Target
+    lossy: bool = False
+    disabled: Collection[str] = ()
+    explain: bool = False
+    slack: int = 0
+    """Bytes that one rewrite may add, in the hope that those after it save more."""
+
+
+class Log:
+    """What the driver did, and what it declined in the end."""
+
+    def __init__(self) -> None:
+        self.fired: Counter[tuple[str, Fidelity]] = Counter()
+        self.declined: list[tuple[str, Refusal]] = []
+        # By graph, then by the number of an op in the file that was read.
+        self.touched: dict[Graph, dict[int, set[tuple[str, Fidelity]]]] = {}
+
+    def record(self, name: str, fidelity: Fidelity, graph: Graph, ops: Iterable[Op]) -> None:
+        self.fired[name, fidelity] += 1
+        touched = self.touched.setdefault(graph, {})
+        for op in ops:
+            if op.origin is not None:
+                touched.setdefault(op.origin, set()).add((name, fidelity))
+
+
+def rewrite(model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> None:
+    """Rewrite every graph of an analyzed model to a fixed point."""
+    with np.errstate(all="ignore"):
+        _Driver(model, rules, policy, log).run()
+
+
+class _Driver:
+    def __init__(self, model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> None:
+        self.model, self.policy, self.log = model, policy, log
+        self.ledger = Ledger(model)
+        self.sensitivity: Sensitivity | None = None
+        self.rewrites_left = _MOST_REWRITES_PER_OP * (1 + sum(1 for _ in model.ops()))
+        self.declined: dict[Rule | None, list[tuple[str, Refusal]]] = {}
+        active = [rule for rule in rules if policy.explain or rule.name not in policy.disabled]
+        self.passes = [rule for rule in active if isinstance(rule, GraphPass)]
+        self.by_root: dict[str, list[LocalRule]] = defaultdict(list)
+        for rule in active:
+            if isinstance(rule, LocalRule):
+                for kind in rule.pattern[-1].kinds:
+                    self.by_root[kind].append(rule)
+
+    def run(self) -> None:
+        """Take the stages in turn, until each has had a look and none changed anything."""
+        stages: list[GraphPass | None] = [*self.passes[:1], None, *self.passes[1:]]
+        turn = idle = 0
+        while idle < len(stages):
+            stage, before = stages[turn % len(stages)], self.rewrites_left
+            self.refusals = self.declined[stage] = []
+            for graph in self.model.graphs:
+                self.run_pass(stage, graph) if stage else self.sweep(graph)
+            turn, idle = turn + 1, idle + 1
+            if self.rewrites_left < before:
+                idle, self.sensitivity = 0, None
+                for graph in self.model.graphs:
+                    graph.sort()
+                if any(op.options.graphs for op in self.model.ops()):
+                    analyze(self.model)
+        self.log.declined = [entry for entries in self.declined.values() for entry in entries]
+
+    def run_pass(self, rule: GraphPass, graph: Graph) -> None:
+        for outcome in rule.function(graph):
+            try:
+                if isinstance(outcome, Refusal):
+                    raise DeclinedError(outcome.reason)
+                self.apply(rule, graph, outcome)
+            except DeclinedError as reason:
+                self.refusals.append((rule.name, Refusal(outcome.site, str(reason))))
+
+    def sweep(self, graph: Graph) -> None:
+        """Visit each op in order, and at once again those around a change."""
+        for first in list(graph.ops):
+            pending = [first]
+            while pending:
+                op = pending.pop()
+                if op in graph.ops and not op.is_opaque:
+                    pending += self.visit(graph, op)
+
+    def visit(self, graph: Graph, op: Op) -> list[Op]:
+        roots: dict[type[View], View | None] = {}
+        feeding = {tensor.producer.kind for tensor in op.inputs if tensor and tensor.producer}
+        for rule in self.by_root.get(op.kind, ()):
+            pattern = rule.pattern
+            if len(pattern) > 1 and feeding.isdisjoint(pattern[-2].kinds):
+                continue
+            if pattern[-1] not in roots:
+                roots[pattern[-1]] = pattern[-1].of(op)
+            root = roots[pattern[-1]]
+            for views in rule.chains((root,)) if root else ():
+                try:
+                    if proposal := rule.propose(views):
+                        return self.apply(rule, graph, proposal)
+                except DeclinedError as reason:
+                    self.refusals.append((rule.name, Refusal(op, str(reason))))
+        return []
+
+    def apply(self, rule: Rule, graph: Graph, proposal: Proposal) -> list[Op]:
+        """Accept a proposal or raise. Returns the ops that deserve another look."""
+        change = Change(graph, proposal)
+        fidelity = self.fidelity(rule, change)
+        self.vet(change)
+        if fidelity is Fidelity.LOSSY and not self.policy.lossy:
+            raise DeclinedError("it could move a quantized or float16 value; --lossy allows it")
+        require(rule.name not in self.policy.disabled, "--only or --skip leaves this rule out")
+        self.rewrites_left -= 1
+        if self.rewrites_left < 0:
+            raise RuntimeError(f"the rules go in a circle, {rule.name} among them")
+
+        holders = change.commit()
+        self.ledger.record(change.new_tensors, change.old_tensors)
+        self.log.record(rule.name, fidelity, graph, [change.site, *change.old_ops])
+        if self.sensitivity and any(old in self.sensitivity for old in change.values):
+            self.sensitivity.mark([*holders, *(t for op in change.new_ops for t in op.operands)])
+        for holder in holders:
+            if holder.is_constant or holder.entries is not None:
+                refresh(_readers(holder, None))
+        return [*(op for holder in holders for op in _readers(holder)), *reversed(change.new_ops)]
+
+    def fidelity(self, rule: Rule, change: Change) -> Fidelity:
+        if change.is_exact or rule.fidelity is not Fidelity.ROUNDING:
+            return Fidelity.EXACT if change.is_exact else rule.fidelity
+        self.sensitivity = self.sensitivity or Sensitivity(self.model)
+        if any(old in self.sensitivity for old in change.values):
+            return Fidelity.LOSSY
+        involved = (*change.values, *change.new_tensors)
+        is_coarse = any(t.is_quantized or t.dtype is DType.FLOAT16 for t in involved)
+        return Fidelity.LOSSY if is_coarse else Fidelity.ROUNDING
+
+    def vet(self, change: Change) -> None:
+        """The promises that hold for every rule: never worse, and runs where it ran."""
+        require(len(change.new_ops) <= len(change.old_ops), "it would leave more ops than before")
+        if change.new_ops or change.new_tensors:
+            growth = self.ledger.growth(
+                (change.new_ops, change.old_ops), (change.new_tensors, change.old_tensors)
+            )
+            require(growth <= self.policy.slack, f"the file would grow by about {growth} bytes")
+        replaced, target = list(change.old_ops), self.policy.target
+        for op in change.new_ops:
+            op.version = target.version_for(op, replaced)
+            if objection := target.objection(op, replaced):
+                raise DeclinedError(objection)
+
+
+def _readers(tensor: Tensor, most: int | None = _NEIGHBOURS) -> list[Op]:
+    return [reader for reader in islice(tensor.readers, most) if isinstance(reader, Op)]

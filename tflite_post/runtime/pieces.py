@@ -1,0 +1,98 @@
+"""Runs some ops of a graph on their own, and goes on around those that cannot be run."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+
+from tflite_post.analysis.effects import is_pure
+from tflite_post.format import Image, read, write
+from tflite_post.ir import Array, Graph, Model, Op, Tensor
+from tflite_post.runtime.sandbox import RunError
+from tflite_post.runtime.session import Engine, Kernels
+
+_FAILED_OP = re.compile(r"Node number (\d+)")
+
+
+def excerpt(ops: Sequence[Op]) -> tuple[Graph, Image]:
+    """A model of these ops alone. It takes what none of them writes, and returns all they do."""
+    written = dict.fromkeys(tensor for op in ops for tensor in op.outputs)
+    needed = dict.fromkeys(tensor for op in ops for tensor in op.operands if tensor not in written)
+    graph = Graph.borrowing([t for t in needed if not t.is_constant], ops, list(written))
+    model = Model([graph])
+    model.weights_outside = sum(len(tensor.data or ()) for tensor in needed) > 1 << 30
+    return graph, write(model)
+
+
+def evaluate(file: bytes) -> list[Array | None]:
+    """The outputs of a model without inputs."""
+    session = Engine().open(file, Kernels.BUILTIN)
+    session.run({})
+    return [session.read(tensor.origin or 0) for tensor in read(file).graphs[0].outputs]
+
+
+class Pieces:
+    """`values` gains the result of each op that runs, and `failures` the reason for the rest."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        values: dict[Tensor, Array],
+        stand_in: Callable[[Tensor], Array | None] = lambda _: None,
+    ) -> None:
+        self.engine = engine
+        self.values = values
+        self.stand_in = stand_in  # for a result that cannot be had
+        self.failures: dict[Op, str] = {}
+
+    def run(self, ops: Iterable[Op]) -> Pieces:
+        for is_builtin, group in groupby(ops, lambda op: is_pure(op) and not op.is_custom):
+            if is_builtin:
+                self._run_builtins(list(group))
+            else:
+                for op in group:
+                    self._fail(op, f"{op.label} cannot be run on its own")
+        return self
+
+    def _fail(self, op: Op, reason: str) -> None:
+        self.failures[op] = reason
+        for tensor in op.outputs:
+            if (value := self.stand_in(tensor)) is not None:
+                self.values[tensor] = value
+
+    def _run_builtins(self, ops: list[Op]) -> None:
+        """Split around an op that fails, or in half where the error does not name one."""
+        pending = [ops]
+        while pending:
+            ops = self._with_inputs(pending.pop())
+            try:
+                if ops:
+                    self._invoke(ops)
+            except RunError as error:
+                if len(ops) == 1:
+                    self._fail(ops[0], str(error))
+                    continue
+                named = _FAILED_OP.search(str(error))
+                at = min(int(named[1]), len(ops) - 1) if named else len(ops) // 2
+                pending += [ops[at + 1 :], ops[at : at + 1], ops[:at]]
+
+    def _with_inputs(self, ops: list[Op]) -> list[Op]:
+        runnable, coming = [], set[Tensor]()
+        for op in ops:
+            if all(t.is_constant or t in self.values or t in coming for t in op.operands):
+                runnable.append(op)
+                coming.update(op.outputs)
+            else:
+                self._fail(op, "an op before it did not run")
+        return runnable
+
+    def _invoke(self, ops: list[Op]) -> None:
+        graph, image = excerpt(ops)
+        numbers = {tensor: number for number, tensor in enumerate(graph.tensors())}
+        with image.shared() as file:
+            session = self.engine.open(file, Kernels.BUILTIN)
+            session.run({numbers[tensor]: self.values[tensor] for tensor in graph.inputs})
+        for tensor in graph.outputs:
+            if (value := session.read(numbers[tensor])) is not None:
+                self.values[tensor] = value

@@ -1,0 +1,71 @@
+"""Faults that an interpreter forgives, and that another runtime or compiler would not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from tflite_post.analysis import kinds
+from tflite_post.analysis.versions import first_runtime, required_version
+from tflite_post.ir import DType, Graph, Op
+
+_BIAS_SCALE_TOLERANCE = 1e-3
+
+
+def order_faults(graph: Graph) -> Iterator[str]:
+    inputs = set(graph.inputs)
+    for op, rank in graph.ops.items():
+        for tensor in op.operands:
+            if tensor.producer and graph.ops[tensor.producer] >= rank:
+                yield f"{op} runs before the op that writes '{tensor.name}'."
+            is_given = tensor.is_constant or tensor.is_variable or tensor in inputs
+            # A custom op may list its scratch tensors.
+            if not (tensor.producer or is_given or op.is_custom) and tensor.nbytes:
+                yield f"{op} reads '{tensor.name}', which nothing writes."
+
+
+def lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
+    """Each fault as its kind and a sentence. `misfits` come from shape inference."""
+    for op in ops:
+        if op in misfits:
+            yield "malformed", f"{op} cannot take its inputs: {misfits[op]}."
+            continue
+        if op.version < (needed := required_version(op)):
+            yield "version", f"{op} says version {op.version}, but needs {needed}."
+        elif (
+            op.version > needed
+            and first_runtime(op.kind, needed)
+            and not first_runtime(op.kind, op.version)
+        ):
+            yield "version", f"{op} says version {op.version}, which no runtime knows."
+        for tensor in op.outputs:
+            stored, shape = tensor.stored_shape, tensor.shape
+            if stored and shape is not None and not _fits(stored, shape):
+                yield "shape", f"{op} is stored as {list(stored)}, but gives {list(shape)}."
+        if not op.is_opaque and op.out.is_quantized:
+            yield from _quantization_faults(op)
+
+
+def _fits(stored: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    return len(stored) == len(shape) and all(
+        n in (s, -1) for s, n in zip(stored, shape, strict=True)
+    )
+
+
+def _quantization_faults(op: Op) -> Iterator[tuple[str, str]]:
+    x, out = op.input(kinds.data_position(op.kind)), op.out
+    is_joining = op.kind in ("PACK", "MINIMUM", "MAXIMUM") or (
+        op.kind == "CONCATENATION" and out.dtype is not DType.UINT8
+    )
+    if op.kind in kinds.RAW or is_joining:
+        sides = (*(op.operands if is_joining else [x]), *op.outputs)
+        if any(tensor.encoding != out.encoding for tensor in sides):
+            yield "scales", f"{op} needs one scale and zero point on all its tensors."
+    if op.kind in kinds.LINEAR:
+        weights, bias = op.input(1), op.optional_input(kinds.bias_position(op.kind))
+        if x.quant and weights.quant and bias and bias.quant and bias.is_quantized:
+            expected, stated = x.quant.scale * weights.quant.scales, bias.quant.scales
+            comparable = len(stated) in (1, len(expected)) or len(expected) == 1
+            if not comparable or not np.allclose(stated, expected, _BIAS_SCALE_TOLERANCE, 0):
+                yield "bias", f"The bias scale of {op} is not that of its input times its weights."
