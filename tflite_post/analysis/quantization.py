@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.ir import Array, Quant, Tensor
+from tflite_post.ir import Array, DType, Quant, Tensor
 
 
 def _along(quant: Quant, rank: int) -> tuple[Array, Array]:
@@ -36,3 +36,23 @@ def to_stored(real: Array, tensor: Tensor) -> Array:
         scales, zero_points = _along(tensor.quant, real.ndim)
         real = np.clip(round_away(real / scales) + zero_points, *tensor.dtype.limits)
     return np.asarray(real).astype(tensor.dtype.numpy)
+
+
+def is_per_tensor(tensor: Tensor) -> bool:
+    """Whether it is int8, uint8 or int16, with one sound scale."""
+    quant = tensor.quant
+    is_usual = tensor.dtype in (DType.INT8, DType.UINT8, DType.INT16)
+    return is_usual and quant is not None and not quant.per_channel and 0 < quant.scale < np.inf
+
+
+def real_range(tensor: Tensor) -> tuple[float, float]:
+    """What the ends of its type stand for."""
+    low, high = to_real(np.array(tensor.dtype.limits), tensor).tolist()
+    return low, high
+
+
+def is_same_grid(a: Tensor, b: Tensor) -> bool:
+    """Whether both hold the same real numbers, as int8 and uint8 can."""
+    if not (is_per_tensor(a) and is_per_tensor(b)):
+        return False
+    return a.dtype.bits == b.dtype.bits and real_range(a) == real_range(b)

@@ -63,7 +63,7 @@ class Target:
             return f"{named} needs runtime {format_runtime(needs)}, which is past --runtime"
         if self.name == "litert":
             return None
-        if not runs_on_micro(op) and (not alike or any(map(runs_on_micro, alike))):
+        if not runs_on_micro(op) and all(map(runs_on_micro, alike)):
             return f"TFLite Micro lacks this form of {describe(op)}; {_WAY_OUT}"
         if self.name == "micro":
             return None

@@ -2,6 +2,7 @@
 
 from tflite_post.rewrite.build import constant_value, emit, redo, reshape
 from tflite_post.rewrite.rule import (
+    DeclinedError,
     Fidelity,
     Proposal,
     Refusal,
@@ -15,6 +16,7 @@ from tflite_post.rewrite.rule import (
 from tflite_post.rewrite.view import View
 
 __all__ = [
+    "DeclinedError",
     "Fidelity",
     "Proposal",
     "Refusal",

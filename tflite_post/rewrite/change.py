@@ -61,8 +61,11 @@ class Change:
     def _settle_values(self) -> None:
         graph = self.graph
         for old, value in self.values.items():
-            require(old.shape in (None, value.shape), "it would change the result's shape")
             is_new = value in self.new_tensors
+            is_folded = is_new and value.is_constant  # and so better known than before
+            require(
+                is_folded or old.shape in (None, value.shape), "it would change the result's shape"
+            )
             can_inherit = (
                 old.producer in self.old_ops
                 and value.producer is not None

@@ -3,12 +3,40 @@
 from __future__ import annotations
 
 from tflite_post.rewrite import Rule
-from tflite_post.rules import clamps, redundancy
+from tflite_post.rules import (
+    arithmetic,
+    casts,
+    clamps,
+    constants,
+    dilation,
+    folds,
+    joins,
+    layout,
+    pads,
+    quantization,
+    redundancy,
+    reshapes,
+    spelled_out,
+    transposes,
+)
 
+FAMILIES = (
+    redundancy,
+    constants,
+    spelled_out,
+    clamps,
+    casts,
+    quantization,
+    arithmetic,
+    folds,
+    transposes,
+    reshapes,
+    pads,
+    joins,
+    dilation,
+    layout,
+)
 RULES: tuple[Rule, ...] = tuple(
-    rule
-    for family in (redundancy, clamps)
-    for rule in vars(family).values()
-    if isinstance(rule, Rule)
+    rule for family in FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)
 )
 """Where two rules fit one op, the earlier is tried first."""

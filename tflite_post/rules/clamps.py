@@ -2,22 +2,201 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis.ranges import honours_activation, stored_bounds
-from tflite_post.ir import Activation, Tensor
-from tflite_post.rewrite import Fidelity, known, redo, require, require_unshared, rule
-from tflite_post.rules.views import Activated, Clamp
+from collections.abc import Iterable
 
-_FUSABLE = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+import numpy as np
+
+from tflite_post.analysis import kinds as families
+from tflite_post.analysis.ranges import (
+    REAL_BOUNDS,
+    Interval,
+    honours_activation,
+    stored_bounds,
+    type_range,
+    value_range,
+)
+from tflite_post.ir import Activation, DType, Tensor
+from tflite_post.rewrite import Fidelity, View, emit, known, redo, require, require_unshared, rule
+from tflite_post.views import Activated, Affine, Clamp, Trail, trails, uniform
+
+FUSABLE = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+
+
+class Passage(View):
+    """An op that only picks elements, and so commutes with a clamp."""
+
+    kinds = families.MOVERS | {"MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN"}
+
+    def parse(self) -> bool:
+        is_clamped = self.op.options.get("fused_activation_function")
+        return len(self.op.outputs) == 1 and self.x.encoding == self.out.encoding and not is_clamped
+
+
+class SameScaleClamp(Clamp):
+    def parse(self) -> bool:
+        return super().parse() and not self.requantizes
+
+
+class MaxPool(Activated):
+    kinds = ("MAX_POOL_2D",)
+
+
+class Concatenation(View):
+    kinds = ("CONCATENATION",)
+
+
+def _named(bounds: Interval, tensor: Tensor, names: Iterable[str], given: Interval) -> str | None:
+    """The first activation that does to the values `given` what `bounds` does."""
+    wanted = given.clamped(bounds)
+    fitting = (name for name in names if given.clamped(stored_bounds(name, tensor)) == wanted)
+    return next(fitting, None)
+
+
+def fused(op: Activated, first: Interval | None = None, then: Interval | None = None) -> int:
+    """The activation of `op` together with a clamp that comes before it, or after it."""
+    require(honours_activation(op.op), "not every runtime clamps this type in the kernel")
+    present = known(op.activation, "the op already has an activation that is no clamp")
+    whole = type_range(op.out)
+    bounds = (first or whole).clamped(stored_bounds(present, op.out)).clamped(then or whole)
+    name = known(_named(bounds, op.out, FUSABLE, whole), "no fused activation has these bounds")
+    return Activation[name].value
+
+
+def _gather(trail: Trail[View], last: Clamp) -> tuple[Interval, Trail[View], int]:
+    """All the clamps as one, the other steps, and how many clamps there were."""
+    clamps = [step for step in (*trail.steps, last) if isinstance(step, Clamp)]
+    bounds = type_range(last.out)
+    for clamp in clamps:
+        bounds = bounds.clamped(clamp.bounds)
+    others = [step for step in trail.steps if not isinstance(step, Clamp)]
+    return bounds, Trail(trail.source, others), len(clamps)
+
+
+def _runs(last: Clamp) -> list[Trail[View]]:
+    """The trails that start with a clamp, longest first."""
+    found: Iterable[Trail[View]] = trails(last.x, SameScaleClamp, Passage)
+    return [t for t in found if t.is_private and (not t.steps or isinstance(t.steps[0], Clamp))][
+        ::-1
+    ]
 
 
 @rule(Fidelity.EXACT)
-def fuse_activation(producer: Activated, clamp: Clamp) -> Tensor:
-    """conv -> relu  =>  conv[relu]"""
-    require_unshared(producer.out)
-    require(honours_activation(producer.op), "not every runtime clamps this type in the kernel")
-    require(not clamp.requantizes, "the activation also requantizes")
-    present = known(producer.activation, "the op already has an activation that is no clamp")
-    bounds = stored_bounds(present, clamp.out).clamped(clamp.bounds)
-    fitting = (name for name in _FUSABLE if stored_bounds(name, clamp.out) == bounds)
-    name = known(next(fitting, None), "no fused activation has these bounds")
-    return redo(producer.op, fused_activation_function=Activation[name].value)
+def remove_needless_clamp(clamp: SameScaleClamp) -> Tensor | None:
+    """logistic -> relu  =>  logistic
+
+    Wherever the input's type, or the ops before it, already keep it within the bounds.
+    """
+    return clamp.x if value_range(clamp.x).within(clamp.bounds) else None
+
+
+@rule(Fidelity.EXACT)
+def fuse_activation(clamp: Clamp) -> Tensor | None:
+    """conv -> relu  =>  conv[relu]
+
+    Into convolutions, FULLY_CONNECTED, ADD, SUB, MUL, DIV and pools. The clamp may be spelled
+    with MINIMUM and MAXIMUM, and may come after reshapes, transposes or slices.
+    """
+    trail: Trail[View]
+    for trail in trails(clamp.x, SameScaleClamp, Passage):
+        if producer := Activated.behind(trail.source):
+            trail.require_unshared()
+            require(not clamp.requantizes, "the activation also requantizes; --lossy may allow it")
+            bounds, others, count = _gather(trail, clamp)
+            whole = type_range(clamp.out)
+            if (
+                count > 1
+                and bounds.low < bounds.high
+                and not _named(bounds, clamp.out, FUSABLE, whole)
+            ):
+                bounds, others = clamp.bounds, trail  # overlapping clamps commute: fuse this one
+            activation = fused(producer, then=bounds)
+            return others.replay(redo(producer.op, fused_activation_function=activation))
+    return None
+
+
+@rule(Fidelity.EXACT)
+def fuse_activation_before_pool(clamp: SameScaleClamp, pool: MaxPool) -> Tensor:
+    """relu -> max_pool  =>  max_pool[relu]"""
+    require_unshared(clamp.out)
+    require(pool.x.encoding == pool.out.encoding, "the pool changes the quantization")
+    return redo(pool.op, {0: clamp.x}, fused_activation_function=fused(pool, first=clamp.bounds))
+
+
+@rule(Fidelity.EXACT)
+def fuse_activation_before_arithmetic(clamp: SameScaleClamp, affine: Affine) -> Tensor | None:
+    """minimum(x, 1) -> 1 - x  =>  (1 - x)[relu]
+
+    Rounding keeps order, so the clamp can follow the arithmetic, at the bounds that it maps to.
+    """
+    op = affine.op
+    if affine.out.dtype is not DType.FLOAT32 or op.kind == "NEG":
+        return None
+    scale, shift = uniform(np.sign(affine.scale)), uniform(affine.shift)
+    if not scale or shift is None or not np.isfinite(affine.scale).all():
+        return None
+    ends = [uniform((affine.scale * end + shift).astype(np.float32)) for end in clamp.bounds]
+    if ends[0] is None or ends[1] is None or (op.kind == "DIV" and {*ends} - {0, np.inf, -np.inf}):
+        return None
+    bounds = Interval(*sorted((ends[0], ends[1])))
+    if bounds not in map(REAL_BOUNDS.get, FUSABLE):
+        return None
+    require_unshared(clamp.out)
+    inputs = {op.inputs.index(affine.x): clamp.x}
+    return redo(op, inputs, fused_activation_function=fused(affine, first=bounds))
+
+
+@rule(Fidelity.EXACT)
+def fuse_activation_across_concatenation(
+    join: Concatenation, clamp: SameScaleClamp
+) -> Tensor | None:
+    """concatenation(conv, conv) -> relu  =>  concatenation(conv[relu], conv[relu])"""
+    parts = dict.fromkeys(join.op.operands)
+    open_parts = [part for part in parts if not value_range(part).within(clamp.bounds)]
+    producers = [producer for part in open_parts if (producer := Activated.behind(part))]
+    if len(producers) < len(open_parts) or any(p.encoding != join.out.encoding for p in parts):
+        return None
+    require_unshared(join.out, *open_parts)
+    clamped = {
+        p.out: redo(p.op, fused_activation_function=fused(p, then=clamp.bounds)) for p in producers
+    }
+    return redo(join.op, {at: clamped.get(t, t) for at, t in enumerate(join.op.operands)})
+
+
+@rule(Fidelity.EXACT)
+def clamps_to_relu(clamp: SameScaleClamp) -> Tensor | None:
+    """maximum(x, 0) -> minimum(6)  =>  relu6"""
+    if not (clamp.out.dtype is DType.FLOAT32 or clamp.out.is_quantized):
+        return None
+    for trail in _runs(clamp):
+        bounds, others, count = _gather(trail, clamp)
+        if count == 1 and clamp.op.kind in families.RELUS:
+            break
+        # A lone MINIMUM is as quick as a RELU that equals it only on the values at hand.
+        given = value_range(trail.source) if count > 1 else type_range(clamp.out)
+        names = [name for name in REAL_BOUNDS if name != "NONE"]
+        if name := _named(
+            bounds, clamp.out, names[: 2 if clamp.out.dtype is DType.INT16 else None], given
+        ):
+            return emit(name, others.replay(trail.source))
+    return None
+
+
+@rule(Fidelity.EXACT)
+def merge_clamps(clamp: SameScaleClamp) -> Tensor | None:
+    """minimum(x, 2) -> minimum(3)  =>  minimum(x, 2)
+
+    A chain of any length ends as one MINIMUM and one MAXIMUM at most.
+    """
+    trail = _runs(clamp)[0]
+    if not trail.steps:
+        return None
+    bounds, others, count = _gather(trail, clamp)
+    given = value_range(trail.source)
+    sides = [("MAXIMUM", bounds.low)] * (given.low < bounds.low)
+    sides += [("MINIMUM", bounds.high)] * (given.high > bounds.high)
+    if len(sides) >= count:
+        return None
+    value = others.replay(trail.source)
+    for kind, bound in sides:
+        value = emit(kind, value, Tensor.constant(np.array(bound, value.dtype.numpy), value.quant))
+    return value

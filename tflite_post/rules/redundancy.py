@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from tflite_post.ir import Graph
+from tflite_post.ir import DType, Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity, Proposal, graph_pass
 
 
@@ -17,3 +17,28 @@ def remove_dead_ops(graph: Graph) -> Iterator[Proposal]:
     for op in reversed(list(graph.ops)):
         if op in graph.ops and not op.is_opaque and not any(t.readers for t in op.outputs):
             yield Proposal(op, {})
+
+
+@graph_pass(Fidelity.EXACT)
+def merge_equal_ops(graph: Graph) -> Iterator[Proposal]:
+    """f(x), f(x)  =>  f(x)
+
+    Equal constants count as one input. Stateful, random and unknown ops are never merged.
+    """
+    first: dict[object, Op] = {}
+    for op in list(graph.ops):
+        if op in graph.ops and not op.is_opaque and not op.extras.intermediates:
+            operands: Collection[object] = tuple(map(_identity, op.inputs))
+            if op.kind in ("ADD", "MUL") and op.out.dtype is DType.FLOAT32:
+                operands = frozenset(operands)
+            results = tuple([tensor.encoding for tensor in op.outputs])
+            twin = first.setdefault((op.kind, op.options, op.extras, operands, results), op)
+            if twin is not op:
+                yield Proposal(op, dict(zip(op.outputs, twin.outputs, strict=True)))
+
+
+def _identity(tensor: Tensor | None) -> object:
+    if tensor is None or tensor.data is None:
+        return tensor
+    extras = tensor.extras
+    return tensor.data, tensor.encoding, tensor.shape, extras.sparsity, extras.details

@@ -15,11 +15,11 @@ from tflite_post.runtime.session import Engine, Kernels
 _FAILED_OP = re.compile(r"Node number (\d+)")
 
 
-def excerpt(ops: Sequence[Op]) -> tuple[Graph, Image]:
-    """A model of these ops alone. It takes what none of them writes, and returns all they do."""
+def excerpt(ops: Sequence[Op], outputs: Sequence[Tensor] = ()) -> tuple[Graph, Image]:
+    """A model of these ops alone. It takes what none writes, and by default returns the rest."""
     written = dict.fromkeys(tensor for op in ops for tensor in op.outputs)
     needed = dict.fromkeys(tensor for op in ops for tensor in op.operands if tensor not in written)
-    graph = Graph.borrowing([t for t in needed if not t.is_constant], ops, list(written))
+    graph = Graph.borrowing([t for t in needed if not t.is_constant], ops, outputs or list(written))
     model = Model([graph])
     model.weights_outside = sum(len(tensor.data or ()) for tensor in needed) > 1 << 30
     return graph, write(model)

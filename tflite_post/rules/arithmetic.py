@@ -1,0 +1,154 @@
+"""Chains of arithmetic with constants, identities and signs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflite_post.analysis.ranges import honours_activation
+from tflite_post.ir import Activation, Array, DType, Tensor, is_static
+from tflite_post.rewrite import Fidelity, emit, redo, require, require_unshared, rule
+from tflite_post.views import Affine, Binary, Sum, trails, uniform
+
+_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+
+
+class Step(Affine):
+    """Float arithmetic that more of it can be merged with."""
+
+    def parse(self) -> bool:
+        return super().parse() and self.out.dtype is DType.FLOAT32 and self.activation == "NONE"
+
+
+class Negation(Step):
+    kinds = ("NEG", "MUL", "SUB")
+
+    def parse(self) -> bool:
+        is_plain = super().parse() and uniform(self.scale) == -1 and uniform(self.shift) == 0
+        return is_plain and not self.widens
+
+
+class Product(Binary):
+    kinds = ("MUL", "DIV")
+
+
+class Difference(Binary):
+    kinds = ("SUB",)
+
+
+@rule(Fidelity.EXACT)
+def remove_identity_arithmetic(affine: Affine) -> Tensor | None:
+    """x * 1, x + 0  =>  x"""
+    if uniform(affine.scale) != 1 or uniform(affine.shift) != 0:
+        return None
+    require(not affine.widens, "the constant broadcasts the result to a larger shape")
+    require(not affine.out.is_quantized, "the quantized kernel rounds, even so")
+    if affine.activation == "NONE":
+        return affine.x
+    require(honours_activation(affine.op), "not every runtime clamps this type in the kernel")
+    return emit(str(affine.activation), affine.x)
+
+
+@rule(Fidelity.EXACT)
+def cancel_subtraction(difference: Difference) -> Tensor | None:
+    """x - x  =>  0
+
+    For integers only: a float may be infinite.
+    """
+    x = difference.x
+    if x is not difference.y or x.dtype not in (DType.INT32, DType.INT64) or x.is_quantized:
+        return None
+    is_small = is_static(x.shape) and 0 < x.nbytes <= 64
+    return (
+        Tensor.constant(np.zeros(x.shape or (), x.dtype.numpy))
+        if is_small
+        else emit("ZEROS_LIKE", x)
+    )
+
+
+@rule(Fidelity.EXACT)
+def absorb_negation(negation: Negation, total: Sum) -> Tensor | None:
+    """a + -b  =>  a - b"""
+    return _with_sign_flipped(total, negation.out, negation.x)
+
+
+@rule(Fidelity.EXACT)
+def absorb_negated_factor(negation: Negation, product: Product, total: Sum) -> Tensor | None:
+    """a + -b * c  =>  a - b * c"""
+    if product.activation != "NONE" or product.x is product.y:
+        return None
+    require_unshared(negation.out, product.out)
+    positive = redo(product.op, {product.op.inputs.index(negation.out): negation.x})
+    return _with_sign_flipped(total, product.out, positive)
+
+
+def _with_sign_flipped(total: Sum, operand: Tensor, opposite: Tensor) -> Tensor | None:
+    if total.x is total.y or (total.op.kind == "SUB" and operand is total.x):
+        return None
+    require_unshared(operand)
+    kind = "SUB" if total.op.kind == "ADD" else "ADD"
+    activation = total.op.options["fused_activation_function"]
+    return emit(kind, total.other(operand), opposite, fused_activation_function=activation)
+
+
+@rule(Fidelity.EXACT)
+def absorb_negated_difference(difference: Difference, negation: Negation) -> Tensor | None:
+    """-(a - b)  =>  b - a"""
+    if difference.activation != "NONE":
+        return None
+    require_unshared(difference.out)
+    return redo(difference.op, {0: difference.y, 1: difference.x})
+
+
+@rule(Fidelity.ROUNDING)
+def merge_arithmetic(previous: Step, last: Affine) -> Tensor | None:
+    """(x * a + b) * c  =>  x * (a * c) + b * c
+
+    A chain of any length ends as one MUL and one ADD at most.
+    """
+    require_unshared(previous.out)
+    scale, shift, widens = last.scale, last.shift, last.widens
+    for trail in trails(last.x, Step):
+        if not trail.is_private:
+            break
+        if not trail.steps:
+            continue
+        first = trail.steps[0]
+        scale, shift, widens = (
+            first.scale * scale,
+            first.shift * scale + shift,
+            widens or first.widens,
+        )
+        operations = _spelled(scale, shift)
+        if len(operations) <= len(trail.steps):
+            require(not widens, "a constant broadcasts the result to a larger shape")
+            return _apply(first.x, operations, str(last.activation))
+    return None
+
+
+def _spelled(scale: Array, shift: Array) -> list[tuple[str, Array]]:
+    factor, is_shifted = uniform(scale), uniform(shift) != 0
+    if factor == -1 and is_shifted:
+        return [("SUB", shift)]
+    return [("MUL", scale)] * (factor != 1) + [("ADD", shift)] * is_shifted
+
+
+def _apply(x: Tensor, operations: list[tuple[str, Array]], activation: str) -> Tensor:
+    if not operations:
+        return x if activation == "NONE" else emit(activation, x)
+    for position, (kind, value) in enumerate(operations, 1):
+        constant = as_float32(value)
+        clamp = Activation[activation if position == len(operations) else "NONE"].value
+        x = emit(
+            kind,
+            *((constant, x) if kind == "SUB" else (x, constant)),
+            fused_activation_function=clamp,
+        )
+    return x
+
+
+def as_float32(value: Array) -> Array:
+    narrow = np.asarray(value, np.float32)
+    peak = np.abs(value).max(initial=0)
+    fits = np.isfinite(narrow).all() and not 0 < peak < _SMALLEST_NORMAL
+    require(fits, "a constant would overflow or underflow float32")
+    return narrow

@@ -1,0 +1,48 @@
+"""What must survive when an op takes over the arithmetic, or the scale, that follows it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflite_post.analysis.quantization import real_range
+from tflite_post.analysis.ranges import REAL_BOUNDS
+from tflite_post.ir import Activation, Array, Tensor
+from tflite_post.rewrite import known, require
+from tflite_post.views import Activated
+
+_MOST_ERROR = 1 / 64  # of the result's range, which is 4 steps in 8 bits
+_ONE, _ZERO = np.ones(()), np.zeros(())
+
+
+def effective_activation(producer: Activated) -> str:
+    """Converters drop a fused clamp that the output's range already applies."""
+    name = known(producer.activation, "the op has an activation that is no clamp")
+    out = producer.out
+    if out.quant is None or not out.is_quantized:
+        return name
+    low, high = real_range(out)
+    require(high > 0, "the op's range hides a clamp at zero")
+    for hidden in ("RELU6", "RELU_N1_TO_1"):
+        if np.allclose((low, high), REAL_BOUNDS[hidden], 0, 1.5 * out.quant.scale):
+            return hidden if name in ("NONE", "RELU") and (name == "NONE" or low >= 0) else name
+    return "RELU" if low >= 0 and name == "NONE" else name
+
+
+def merged_activation(
+    producer: Activated, result: Tensor, then: str, scale: Array = _ONE, shift: Array = _ZERO
+) -> str:
+    """The one activation for `producer`, then `scale * x + shift`, then the clamp `then`."""
+    present = effective_activation(producer)
+    if present != "NONE":
+        commutes = (scale > 0).all() if present == "RELU" else (scale == 1).all()
+        require(commutes and not shift.any(), f"it does not commute with the op's {present}")
+    if producer.out.quant and result.is_quantized:
+        low, high = real_range(result)
+        error = np.abs(scale).max() * producer.out.quant.scale / 2
+        require(error <= _MOST_ERROR * (high - low), "the result would move by too many steps")
+    bounds = REAL_BOUNDS[present].clamped(REAL_BOUNDS[then])
+    fitting = (name for name, its in REAL_BOUNDS.items() if its == bounds)
+    return known(
+        next((n for n in fitting if n in Activation.__members__), None),
+        "no fused activation has these bounds",
+    )

@@ -1,0 +1,62 @@
+"""Transposes next to each other, or next to an op that can do them for free."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflite_post.ir import DType, Tensor
+from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule
+from tflite_post.views import Transpose
+
+
+class MatMul(View):
+    kinds = ("BATCH_MATMUL",)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return self.op.operands
+
+
+class MatrixTranspose(Transpose):
+    """Swaps the last two axes, and no others."""
+
+    def parse(self) -> bool:
+        if not super().parse():
+            return False
+        rank = len(self.order)
+        return self.order == (*range(rank - 2), rank - 1, rank - 2)
+
+
+def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
+    """By one op at most, which takes in a transpose that `x` comes from."""
+    if previous := Transpose.behind(x):
+        x, order = previous.x, [previous.order[axis] for axis in order]
+    return x if list(order) == sorted(order) else emit("TRANSPOSE", x, order)
+
+
+@rule(Fidelity.EXACT)
+def merge_transposes(first: Transpose, second: Transpose) -> Tensor:
+    """transpose -> transpose  =>  one transpose, or none"""
+    return transposed(first.out, second.order)
+
+
+@rule(Fidelity.EXACT)
+def transpose_into_matmul(transpose: MatrixTranspose, matmul: MatMul) -> Tensor:
+    """batch_matmul(a, transpose(b))  =>  batch_matmul[adj_y](a, b)"""
+    require_unshared(transpose.out)
+    a, b = matmul.op.operands
+    require(a.dtype is b.dtype, "the kernel quantizes its input on the fly")
+    flags = {"adj_x": a is transpose.out, "adj_y": b is transpose.out}
+    flipped = {flag: bool(matmul.op.options[flag]) != flips for flag, flips in flags.items()}
+    inputs = {at: transpose.x for at, flips in enumerate(flags.values()) if flips}
+    return redo(matmul.op, inputs, None, **flipped)
+
+
+@rule(Fidelity.ROUNDING)
+def transpose_after_matmul(matmul: MatMul, transpose: MatrixTranspose) -> Tensor | None:
+    """transpose(batch_matmul(a, b))  =>  batch_matmul[adj_x, adj_y](b, a)"""
+    (a, b), options = matmul.op.operands, matmul.op.options
+    if not a.dtype is b.dtype is DType.FLOAT32 or a.is_constant or b.is_constant:
+        return None
+    require_unshared(matmul.out)
+    return redo(matmul.op, {0: b, 1: a}, adj_x=not options["adj_y"], adj_y=not options["adj_x"])

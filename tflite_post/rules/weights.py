@@ -1,0 +1,83 @@
+"""New weights and biases, stored the way that the old ones were."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflite_post.analysis.quantization import round_away, to_real, to_stored
+from tflite_post.ir import Array, DType, Quant, Tensor
+from tflite_post.rewrite import constant_value, known, redo, require
+from tflite_post.rules.arithmetic import as_float32
+from tflite_post.views import Linear
+
+_MOST_WEIGHT_ERROR = 0.01  # of the size of an output channel's weights
+
+
+def real_weights(op: Linear) -> Array:
+    return known(constant_value(op.weights), "its weights are computed, sparse or bit-packed")
+
+
+def real_bias(op: Linear) -> Array:
+    """As its kernel takes it: an integer bias is at the scale of input times weights."""
+    if op.bias is None:
+        return np.zeros(op.filter[op.output_axis])
+    if op.bias.dtype.is_integer:
+        stored = known(op.bias.value, "its bias is computed")
+        return np.asarray(stored.ravel() * _bias_scales(op.x, op.weights), np.float64)
+    return known(constant_value(op.bias), "its bias is computed").astype(np.float64).ravel()
+
+
+def new_bias(op: Linear, real: Array, x: Tensor, weights: Tensor) -> Tensor:
+    if not x.is_quantized:
+        return Tensor.constant(as_float32(real))
+    scales = _bias_scales(x, weights)
+    dtype = op.bias.dtype if op.bias else DType.INT64 if x.dtype is DType.INT16 else DType.INT32
+    require(op.bias or not op.op.options.get("quantized_bias_type"), "the type of its bias is open")
+    stored = round_away(real / scales)
+    require(np.abs(stored).max() < dtype.limits[1] / 2, "the bias would overflow")
+    return Tensor.constant(stored.astype(dtype.numpy), Quant.of(scales))
+
+
+def _bias_scales(x: Tensor, weights: Tensor) -> Array:
+    reason = "its input or weights have no scale"
+    return known(x.quant, reason).scale * known(weights.quant, reason).scales.astype(np.float64)
+
+
+def scaled_weights(op: Linear, factors: Array) -> Tensor:
+    """`factors` broadcast against the weights."""
+    if (factors == 1).all():
+        return op.weights
+    real = real_weights(op) * factors
+    unpacking = op.weights.producer
+    old = unpacking.input(0) if unpacking else op.weights
+    if old.dtype is DType.FLOAT32:
+        new = Tensor.constant(as_float32(real))
+    else:
+        template = Tensor(old.dtype, old.shape, _requantized(old, real, factors))
+        stored = to_stored(real, template)
+        if template.is_quantized and old.dtype is not DType.UINT8:
+            stored = np.maximum(stored, -old.dtype.limits[1])  # kernels rely on symmetry
+        others = tuple(axis for axis in range(real.ndim) if axis != op.output_axis)
+        error, size = (
+            np.sqrt(np.square(w).sum(others)) for w in (to_real(stored, template) - real, real)
+        )
+        require(
+            (error <= _MOST_WEIGHT_ERROR * size).all(), "some weights would lose too much precision"
+        )
+        new = Tensor.constant(stored.astype(old.dtype.numpy), template.quant)
+    return redo(unpacking, {0: new}) if unpacking else new
+
+
+def _requantized(old: Tensor, real: Array, factors: Array) -> Quant | None:
+    """A scale grows with the largest factor that it covers, so one factor rounds nothing."""
+    quant = old.quant
+    if quant is None or not old.is_quantized:
+        return None
+    if quant.zero_points.any() and not (factors.min() == factors.max() > 0):
+        require(not quant.per_channel, "its weights have a zero point for each channel")
+        low, high = min(real.min(), 0), max(real.max(), 0)
+        scale = (high - low) / (2**old.dtype.bits - 1) or quant.scale
+        return Quant.of(scale, round(old.dtype.limits[0] - low / scale))
+    others = tuple(a for a in range(real.ndim) if a != quant.axis or not quant.per_channel)
+    largest = np.abs(np.broadcast_to(factors, real.shape)).max(others).ravel()
+    return Quant.of(quant.scales * np.where(largest > 0, largest, 1), quant.zero_points, quant.axis)

@@ -1,0 +1,179 @@
+"""Ops that move elements about."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+from typing import ClassVar
+
+from tflite_post.analysis import kinds as families
+from tflite_post.analysis.operands import ints, slice_index
+from tflite_post.ir import Op, Shape, is_static
+from tflite_post.rewrite import View
+
+
+class Movement(View):
+    """An op that keeps its quantization, between tensors of known rank."""
+
+    before: Shape
+    after: Shape
+
+    def parse(self) -> bool:
+        if self.x.shape is None or self.out.shape is None:
+            return False
+        self.before, self.after = self.x.shape, self.out.shape
+        is_per_channel = self.x.quant is not None and self.x.quant.per_channel
+        return self.x.encoding == self.out.encoding and not is_per_channel
+
+
+class Transpose(Movement):
+    kinds = ("TRANSPOSE",)
+
+    def parse(self) -> bool:
+        if not super().parse() or (order := ints(self.op.input(1))) is None:
+            return False
+        self.order = tuple(axis % len(order) for axis in order)
+        return True
+
+
+class Pad(Movement):
+    """PAD, PADV2 or MIRROR_PAD by known `amounts`: a pair for each axis."""
+
+    kinds: ClassVar[Collection[str]] = ("PAD", "PADV2", "MIRROR_PAD")
+
+    def parse(self) -> bool:
+        if not super().parse() or (flat := ints(self.op.input(1))) is None:
+            return False
+        self.amounts = list(zip(flat[::2], flat[1::2], strict=True))
+        return True
+
+    @property
+    def zero(self) -> int:
+        return self.out.quant.zero_point if self.out.quant and self.out.is_quantized else 0
+
+    @property
+    def fill(self) -> float | None:
+        """The stored number that it adds, if it adds a known one."""
+        operand = self.op.optional_input(2)
+        if operand is None:
+            return None if self.op.kind == "MIRROR_PAD" else self.zero
+        value = operand.value
+        return value.item() if value is not None and value.size == 1 else None
+
+
+class Slice(Movement):
+    """SLICE or STRIDED_SLICE without new axes. `index` has an int or a slice for each axis."""
+
+    kinds = ("SLICE", "STRIDED_SLICE")
+
+    def parse(self) -> bool:
+        index = slice_index(self.op, len(self.before)) if super().parse() else None
+        self.index = index or ()
+        return index is not None and None not in index
+
+    def cells(self, axis: int) -> range | None:
+        """Those that it takes along an axis of known size."""
+        if self.before[axis] == -1:
+            return None
+        taken = range(self.before[axis])[self.index[axis]]
+        return taken if isinstance(taken, range) else range(taken, taken + 1)
+
+    @property
+    def cut_axes(self) -> list[int]:
+        """The axes of which it may take less than all, or all in another order."""
+        whole = (slice(None), slice(0, None), slice(None, None, 1), slice(0, None, 1))
+        return [
+            axis
+            for axis, size in enumerate(self.before)
+            if self.index[axis] not in whole and (size == -1 or self.cells(axis) != range(size))
+        ]
+
+
+class Reduction(View):
+    kinds: ClassVar[Collection[str]] = families.REDUCTIONS
+
+    def parse(self) -> bool:
+        axes = ints(self.op.input(1))
+        if axes is None or not self.x.shape:
+            return False
+        self.before: Shape = self.x.shape
+        self.axes = sorted({axis % len(self.before) for axis in axes})
+        self.keeps_axes = bool(self.op.options["keep_dims"])
+        return True
+
+
+def _transposes_nothing(op: Op) -> bool:
+    transpose = Transpose.of(op)
+    moved = [axis for axis in transpose.order if transpose.before[axis] != 1] if transpose else None
+    return moved is not None and moved == sorted(moved)
+
+
+def _slices_nothing(op: Op) -> bool:
+    if sliced := Slice.of(op):
+        return not sliced.cut_axes
+    index = slice_index(op, len(op.input(0).shape or ()))
+    return index is not None and all(item in (None, slice(None, None, 1)) for item in index)
+
+
+def _gathers_all(op: Op) -> bool:
+    size = (op.input(0).shape or ())[op.options["axis"]]
+    indexes = op.input(1)
+    fits = is_static(indexes.shape) and math.prod(indexes.shape) == size
+    return fits and not op.options["batch_dims"] and ints(indexes) == list(range(size))
+
+
+def _keeps_count(op: Op) -> bool:
+    """For ops that can only add elements, or only merge them."""
+    before, after = op.input(0).shape, op.out.shape
+    return is_static(before) and is_static(after) and math.prod(before) == math.prod(after)
+
+
+def _reduces_nothing(op: Op) -> bool:
+    reduction = Reduction.of(op)
+    return reduction is not None and all(reduction.before[axis] == 1 for axis in reduction.axes)
+
+
+def _pools_nothing(op: Op) -> bool:
+    window = ("filter_height", "filter_width", "stride_h", "stride_w")
+    return all(op.options[field] == 1 for field in window)
+
+
+def _resizes_nothing(op: Op) -> bool:
+    before, after = op.input(0).shape or (), op.out.shape or ()
+    return before[1:3] == after[1:3] and is_static(before[1:3])
+
+
+def _all_are(number: int) -> Callable[[Op], bool]:
+    return lambda op: set(ints(op.input(1)) or ()) == {number}
+
+
+_ONLY_RESHAPES: dict[str, Callable[[Op], bool]] = {
+    **dict.fromkeys(families.RESHAPES, lambda op: True),
+    **dict.fromkeys(("PACK", "CONCATENATION"), lambda op: len(op.inputs) == 1),
+    **dict.fromkeys(("UNPACK", "SPLIT", "SPLIT_V"), lambda op: len(op.outputs) == 1),
+    **dict.fromkeys(Slice.kinds, _slices_nothing),
+    **dict.fromkeys(Pad.kinds, _all_are(0)),
+    **dict.fromkeys(families.RESIZES, _resizes_nothing),
+    **dict.fromkeys(families.REDUCTIONS, _reduces_nothing),
+    **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), _pools_nothing),
+    "BROADCAST_TO": _keeps_count,
+    "GATHER": _gathers_all,
+    "TILE": _all_are(1),
+    "TRANSPOSE": _transposes_nothing,
+}
+
+
+class Reshape(Movement):
+    """Any op that gives the very elements of `x`, in their order."""
+
+    kinds: ClassVar[Collection[str]] = _ONLY_RESHAPES.keys()
+
+    def parse(self) -> bool:
+        op = self.op
+        is_clamped = op.options.get("fused_activation_function")
+        return super().parse() and not is_clamped and _ONLY_RESHAPES[op.kind](op)
+
+    @property
+    def is_identity(self) -> bool:
+        # Only RESHAPE could trade one dynamic size for another.
+        return self.before == self.after and (self.op.kind != "RESHAPE" or self.after.count(-1) < 2)

@@ -1,0 +1,44 @@
+"""Looking back through a chain of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar
+
+from tflite_post.ir import Tensor
+from tflite_post.rewrite import View, redo, require_unshared
+
+V = TypeVar("V", bound=View, covariant=True)
+LONGEST = 8
+
+
+class Trail(Generic[V]):
+    """`steps`, in running order, lead from `source` to where the search began."""
+
+    def __init__(self, source: Tensor, steps: Sequence[V]) -> None:
+        self.source, self.steps = source, steps
+
+    @property
+    def is_private(self) -> bool:
+        """Whether nothing else reads what the steps give."""
+        return all(len(step.out.readers) == 1 for step in self.steps)
+
+    def require_unshared(self) -> None:
+        require_unshared(self.source, *(step.out for step in self.steps))
+
+    def replay(self, value: Tensor, retype: bool = True) -> Tensor:
+        """The same steps on another value, whose type they take on if `retype`."""
+        for step in self.steps:
+            value = redo(step.op, {step.op.inputs.index(step.x): value}, value if retype else None)
+        return value
+
+
+def trails(end: Tensor, *views: type[V]) -> Iterator[Trail[V]]:
+    """From the empty trail to the longest whose steps are all seen as one of `views`."""
+    steps: list[V] = []
+    while True:
+        yield Trail(end, steps)
+        step = next(filter(None, (view.behind(end) for view in views)), None)
+        if step is None or len(steps) == LONGEST:
+            return
+        end, steps = step.x, [step, *steps]
