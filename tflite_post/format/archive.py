@@ -32,7 +32,8 @@ def _members(archive: bytes) -> list[tuple[str, int]]:
         members = zipfile.ZipFile(io.BytesIO(archive)).infolist()
         if len(members) > MOST_MEMBERS:
             raise ModelError(f"its appended zip has over {MOST_MEMBERS:,} members.")
-        if not all(archive.startswith(_MEMBER, member.header_offset) for member in members):
+        starts = [member.header_offset for member in members]
+        if not all(start >= 0 and archive.startswith(_MEMBER, start) for start in starts):
             raise zipfile.BadZipFile("a member is missing")
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise ModelError(f"its appended zip is truncated or damaged ({error}).") from None

@@ -10,6 +10,7 @@ from tflite_post.format.layouts import Layout
 MOST_TABLES = 5_000_000
 MOST_REUSE = 64
 """Parts of a file may be shared, so a small one could make us read without end."""
+_TABLE_COST = 128  # in bytes: each table becomes objects, however small it is
 
 _INT = Struct("<i").unpack_from
 _UINT = Struct("<I").unpack_from
@@ -30,6 +31,7 @@ class Cursor:
         self.content = content
         self.end = 0  # of all that was read
         self._plans: dict[tuple[int, Layout], tuple[Struct, list[tuple[int, int]]]] = {}
+        self._copies: dict[tuple[int, int], bytes] = {}
         self._tables_left = MOST_TABLES
         self._bytes_left = MOST_REUSE * len(content) + (1 << 24)
 
@@ -39,7 +41,7 @@ class Cursor:
     def table(self, at: int, layout: Layout) -> list[int]:
         """Every field in slot order: a number, or the position that an offset points at."""
         key = (at - _INT(self.content, at)[0], layout)
-        fields, slots = self._plans.get(key) or self._plan(at, key)
+        fields, slots = self._plans.get(key) or self._plan(key)
         values = list(layout.defaults)
         for (slot, offset), value in zip(slots, fields.unpack_from(self.content, at), strict=False):
             values[slot] = at + offset + value if offset else value
@@ -47,10 +49,13 @@ class Cursor:
             self.end = at + fields.size
         return values
 
-    def _plan(self, at: int, key: tuple[int, Layout]) -> tuple[Struct, list[tuple[int, int]]]:
+    def _plan(self, key: tuple[int, Layout]) -> tuple[Struct, list[tuple[int, int]]]:
         """One `Struct` unpacks all the tables that share a vtable."""
-        layout = key[1]
-        _, offsets = self.vtable(at, layout.table, len(layout.codes))
+        vtable, layout = key
+        (length,) = unpack_from("<H", self.span(vtable, 2))
+        offsets = unpack_from(f"<{length // 2 - 2}H", self.span(vtable, length), 4)
+        if any(offsets[len(layout.codes) :]):
+            raise UnknownFieldError(f"a field of {layout.table}")
         code, slots, reached = "<4x", [], 4
         for offset, slot in sorted((offset, slot) for slot, offset in enumerate(offsets) if offset):
             code += f"{offset - reached}x{layout.codes[slot]}"
@@ -58,18 +63,6 @@ class Cursor:
             slots.append((slot, offset if layout.is_ref[slot] else 0))
         self._plans[key] = plan = (Struct(code), slots)
         return plan
-
-    def vtable_position(self, at: int) -> int:
-        return at - int(_INT(self.content, at)[0])
-
-    def vtable(self, at: int, table: str, known: int) -> tuple[int, tuple[int, ...]]:
-        """The size of the table at `at`, and the offset of each field in it."""
-        start = self.vtable_position(at)
-        length, size = unpack_from("<HH", self.span(start, 4))
-        offsets = unpack_from(f"<{length // 2 - 2}H", self.span(start, length), 4)
-        if any(offsets[known:]):
-            raise UnknownFieldError(f"a field of {table}")
-        return size, offsets
 
     def span(self, start: int, length: int) -> memoryview:
         end = start + length
@@ -89,13 +82,21 @@ class Cursor:
         return self.span(at + 4, width * _UINT(self.content, at)[0])
 
     def raw(self, at: int, width: int = 1) -> bytes | None:
-        return bytes(self.vector(at, width)) if at else None
+        """A copy of a vector, made once however many tables share it."""
+        if not at:
+            return None
+        if (key := (at, width)) not in self._copies:
+            self._copies[key] = bytes(self.vector(at, width))
+        return self._copies[key]
 
     def ints(self, at: int) -> tuple[int, ...]:
         return tuple(self.vector(at, 4).cast("i")) if at else ()
 
     def text(self, at: int) -> str:
-        return str(self.vector(at), "utf-8", "surrogateescape") if at else ""
+        if not at:
+            return ""
+        terminated = self.span(at + 4, _UINT(self.content, at)[0] + 1)
+        return str(terminated[:-1], "utf-8", "surrogateescape")
 
     def positions(self, at: int) -> list[int]:
         """Where the tables of a vector are."""
@@ -103,6 +104,7 @@ class Cursor:
         self._tables_left -= len(offsets)
         if self._tables_left < 0:
             raise ModelError(f"it has over {MOST_TABLES:,} tensors, operators and buffers.")
+        self.spend(_TABLE_COST * len(offsets))
         return [at + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
 
     def tables(self, at: int, layout: Layout) -> list[list[int]]:

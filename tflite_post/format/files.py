@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import os
 import stat
@@ -25,9 +26,14 @@ def load(file: ModelFile) -> memoryview:
         with open(file, "rb") as stream:
             if os.fstat(stream.fileno()).st_size > LARGE:
                 return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-            return memoryview(stream.read(LARGE + 1))
+            content = stream.read(LARGE + 1)
+    except IsADirectoryError:
+        raise ModelError("this is a folder. Name a .tflite file, or convert it first.") from None
     except OSError as error:
         raise ModelError(f"cannot be read: {error.strerror}.") from None
+    if len(content) > LARGE:
+        raise ModelError(f"a stream of over {LARGE >> 20} MiB must be saved to a file first.")
+    return memoryview(content)
 
 
 class Image:
@@ -56,7 +62,7 @@ class Image:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path` in one step, or leave it as it was."""
         try:
-            self._replace(os.path.realpath(path))
+            self._replace(os.fspath(path))
         except OSError as error:
             raise RequestError(f"cannot write {os.fspath(path)}: {error.strerror}.") from None
 
@@ -66,12 +72,15 @@ class Image:
             with open(path, "wb") as stream:
                 stream.writelines(self._chunks)
             return
+        if not os.path.basename(path):
+            raise FileNotFoundError(errno.ENOENT, "there is no such folder")
+        path = os.path.realpath(path)  # a link stays a link
         draft = os.path.join(os.path.dirname(path), f".tflite-post-{os.urandom(6).hex()}")
         try:
             with open(draft, "xb") as stream:
+                if mode is not None:  # first, so that a private model is never open to others
+                    os.chmod(draft, stat.S_IMODE(mode))
                 stream.writelines(self._chunks)
-            if mode is not None:
-                os.chmod(draft, stat.S_IMODE(mode))
             os.replace(draft, path)
         finally:
             with suppress(OSError):

@@ -10,7 +10,7 @@ _FOREIGN = {
     b"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`.",
     b"/annex/objects/": "a git-annex pointer. Fetch the model with `git annex get`.",
     b"\x89HDF": f"an HDF5 file, such as a Keras .h5 model. {_CONVERT}",
-    b"PK\x03\x04": "a zip archive, such as a .keras, .pt or .task file. Unpack or convert it.",
+    b"PK": "a zip archive, such as a .keras, .pt or .task file. Unpack or convert it.",
     b"\x1f\x8b": "a gzip archive. Unpack it first.",
     b"GGUF": f"a GGUF model. {_CONVERT}",
     b"LITERTLM": "a LiteRT-LM bundle. Extract the .tflite that it holds.",

@@ -3,28 +3,63 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
-from tflite_post.ir import Buffer, Model, Tensor
+from tflite_post.format.cursor import UnknownFieldError
+from tflite_post.ir import Buffer, Graph, Model, Tensor
 
 MEMORY_PLAN = "OfflineMemoryAllocation"
 CONTROL_EDGES = "model_control_dependencies"
 COMPRESSION = "COMPRESSION_METADATA"
+_EDGES_VERSION = 1
+
+
+class _Misfit(Buffer):
+    """A payload that runtimes reject or ignore. Renumbered, it would start to mislead them."""
 
 
 def lift(model: Model, tensors: Sequence[Sequence[Tensor]]) -> None:
+    fits = {}
     if plan := model.get_metadata(MEMORY_PLAN):
-        offsets = np.frombuffer(plan, "<i4", len(plan) // 4)[3:].tolist()
-        for tensor, offset in zip((t for graph in tensors for t in graph), offsets, strict=False):
-            tensor.arena_offset = offset
+        fits[MEMORY_PLAN] = _lift_plan(plan, [tensor for graph in tensors for tensor in graph])
     if edges := model.get_metadata(CONTROL_EDGES):
-        numbers = iter(list(_decode(edges))[2:])
-        for graph in model.graphs:
-            # Op indexes are zigzag-coded, which doubles them.
-            ops = {2 * index: op for index, op in enumerate(graph.ops)}
-            for _ in range(next(numbers, 0)):
-                graph.control_edges.append((ops[next(numbers, -1)], ops[next(numbers, -1)]))
+        fits[CONTROL_EDGES] = _lift_edges(edges, model.graphs)
+    model.metadata = [
+        (name, _Misfit(payload.view) if payload and not fits.get(name, True) else payload)
+        for name, payload in model.metadata
+    ]
+
+
+def _lift_plan(plan: bytes, tensors: Sequence[Tensor]) -> bool:
+    numbers = np.frombuffer(plan, "<i4", len(plan) // 4).tolist()
+    if len(numbers) < 3 + len(tensors) or numbers[2] != len(tensors):
+        return False
+    for tensor, offset in zip(tensors, numbers[3:], strict=False):
+        tensor.arena_offset = offset
+    return True
+
+
+def _lift_edges(edges: bytes, graphs: Sequence[Graph]) -> bool:
+    numbers = _decode(edges)
+    if next(numbers, _EDGES_VERSION) != _EDGES_VERSION:
+        raise UnknownFieldError("a kind of control dependencies")
+    if next(numbers, None) != len(graphs):
+        return False
+    lists = []
+    for _ in graphs:
+        count = next(numbers, len(edges))
+        lists.append(ends := list(islice(numbers, 2 * min(count, len(edges)))))
+        if len(ends) != 2 * count:
+            return False
+    if next(numbers, None) is not None:
+        return False
+    for graph, ends in zip(graphs, lists, strict=True):
+        # Op indexes are zigzag-coded, which doubles them.
+        ops = {2 * index: op for index, op in enumerate(graph.ops)}
+        graph.control_edges = [(ops[a], ops[b]) for a, b in zip(ends[::2], ends[1::2], strict=True)]
+    return True
 
 
 def lowered(model: Model, tensors: Sequence[Sequence[Tensor]]) -> list[tuple[str, Buffer | None]]:
@@ -34,13 +69,16 @@ def lowered(model: Model, tensors: Sequence[Sequence[Tensor]]) -> list[tuple[str
         offsets = [tensor.arena_offset for graph in tensors for tensor in graph]
         fresh[MEMORY_PLAN] = Buffer(plan[:8] + np.array([len(offsets), *offsets], "<i4").tobytes())
     if model.get_metadata(CONTROL_EDGES):
-        numbers = [1, len(model.graphs)]
+        numbers = [_EDGES_VERSION, len(model.graphs)]
         for graph in model.graphs:
             index = {op: index for index, op in enumerate(graph.ops)}
             numbers.append(len(graph.control_edges))
             numbers += [2 * index[op] for edge in graph.control_edges for op in edge]
         fresh[CONTROL_EDGES] = Buffer(bytes(_encode(numbers)))
-    return [(name, fresh.get(name, payload)) for name, payload in model.metadata]
+    return [
+        (name, payload if isinstance(payload, _Misfit) else fresh.get(name, payload))
+        for name, payload in model.metadata
+    ]
 
 
 def _decode(varints: bytes) -> Iterator[int]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from types import SimpleNamespace
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
 from tflite_post.format.cursor import Cursor, UnknownFieldError
+from tflite_post.format.layouts import Layout
 from tflite_post.ir import Graph, Options
 
 with warnings.catch_warnings():
@@ -32,6 +32,7 @@ UNION_MEMBERS = {
     for union, tables in enumerate(_UNIONS)
     for member, table in tables.items()
 }
+_SPARSE_VECTORS = _members(schema.SparseIndexVector)
 _GRAPH_FIELD = re.compile(r"subgraph|called_computations")
 
 
@@ -42,11 +43,37 @@ def _field_names(table: str) -> dict[str, str]:
     return {name: re.sub("([A-Z])", r"_\1", name).lower() for name in attributes}
 
 
+class _Echo:
+    """Stands in for a builder, and notes the last call that the bindings made to it."""
+
+    def __getattr__(self, method: str) -> Callable[..., None]:
+        return lambda *arguments: setattr(self, "call", (method, *arguments))
+
+
+def _builder_call(function: str, *arguments: int) -> Any:
+    getattr(schema, function)(echo := _Echo(), *arguments)
+    return echo.call
+
+
 @cache
-def _slot_count(table: str) -> int:
-    counts: list[int] = []
-    getattr(schema, f"{table}Start")(SimpleNamespace(StartObject=counts.append))
-    return counts[0]
+def describe(table: str) -> tuple[Layout, dict[int, int]]:
+    """A table's layout as the bindings have it, and the element width of each vector by slot."""
+    _, count = _builder_call(f"{table}Start")
+    fields: list[tuple[str, tuple[str, int] | None]]
+    fields = [(f"deprecated_{slot}", ("B", 0)) for slot in range(count)]
+    widths = {}
+    for name, field in _field_names(table).items():
+        name = name[0].upper() + name[1:]
+        method, slot, _, default = _builder_call(f"{table}Add{name}", 0)
+        kind = method.removeprefix("Prepend").removesuffix("Slot")
+        if kind == "UOffsetTRelative":
+            fields[slot] = (field, None)
+        else:
+            code = getattr(flatbuffers.number_types, f"{kind}Flags").packer_type.format[-1]
+            fields[slot] = (field, (code, default))
+        if hasattr(schema, start := f"{table}Start{name}Vector"):
+            widths[slot] = _builder_call(start, 0)[1]
+    return Layout(table, **dict(fields)), widths
 
 
 @cache
@@ -73,54 +100,55 @@ def pack_options(options: Options, numbers: Mapping[Graph, int]) -> bytes:
 
 
 class LeafReader:
+    """The bindings check no bounds and skip unknown fields, so the cursor goes first."""
+
     def __init__(self, cursor: Cursor, graphs: Sequence[Graph]) -> None:
         self._cursor = cursor
         self._graphs = dict(enumerate(graphs))
-        self._vtables: dict[tuple[str, int], tuple[int, tuple[int, ...]]] = {}
-        self._options: dict[object, Options] = {}
+        self._packed: dict[tuple[str, int], bytes] = {}
+        self._options: dict[tuple[object, ...], Options] = {}
+
+    def _visit(self, table: str, at: int) -> None:
+        """Check a table and all that it points at."""
+        cursor, (layout, widths) = self._cursor, describe(table)
+        fields = cursor.table(at, layout)
+        for slot, target in enumerate(fields):
+            if not (target and layout.is_ref[slot]):
+                continue
+            if layout.names[slot] == "dim_metadata":
+                for dimension in cursor.positions(target):
+                    self._visit("DimensionMetadata", dimension)
+            elif table == "DimensionMetadata":  # a union, whose type is in the slot before
+                if fields[slot - 1] not in _SPARSE_VECTORS:
+                    raise UnknownFieldError("a kind of sparse index")
+                if fields[slot - 1]:
+                    self._visit(_SPARSE_VECTORS[fields[slot - 1]], target)
+            elif slot in widths:
+                cursor.vector(target, widths[slot])
+            else:
+                cursor.text(target)
 
     def _unpack(self, table: str, at: int) -> Any:
-        size, _ = self._cursor.vtable(at, table, _slot_count(table))
-        self._cursor.span(at, size)
+        self._visit(table, at)
         return getattr(schema, f"{table}T").InitFromBuf(self._cursor.content, at)
 
     def packed(self, table: str, at: int) -> bytes:
         """A table that we only carry, as a flatbuffer of its own."""
-        packed = _pack(self._unpack(table, at))
-        self._cursor.spend(len(packed))
-        return packed
-
-    def sparsity(self, at: int) -> bytes:
-        sparsity = schema.SparsityParameters()
-        sparsity.Init(self._cursor.content, at)
-        for dimension in map(sparsity.DimMetadata, range(sparsity.DimMetadataLength())):
-            self._unpack("DimensionMetadata", dimension._tab.Pos)
-            vectors = {dimension.ArraySegmentsType(), dimension.ArrayIndicesType()}
-            if vectors - _members(schema.SparseIndexVector).keys():
-                raise UnknownFieldError("a kind of sparse index")
-        return self.packed("SparsityParameters", at)
+        if (table, at) not in self._packed:
+            self._packed[table, at] = _pack(self._unpack(table, at))
+        return self._packed[table, at]
 
     def options(self, union: int, member: int, at: int) -> Options:
         table = _UNIONS[union].get(member)
         if table is None:
             raise UnknownFieldError("a kind of operator options")
-        cursor = self._cursor
-        vtable = (table, cursor.vtable_position(at))
-        if vtable not in self._vtables:
-            self._vtables[vtable] = cursor.vtable(at, table, _slot_count(table))
-        key = (vtable, bytes(cursor.span(at, self._vtables[vtable][0])[4:]))
-        if options := self._options.get(key):
-            return options
-        options = self._decode(table, at)
-        # Equal bytes are equal options only where they hold no offset.
-        lengths = [len(v) for v in options.fields.values() if isinstance(v, tuple | bytes)]
-        cursor.spend(sum(lengths))
-        if not lengths:
-            self._options[key] = options
-        return options
+        key = (table, *self._cursor.table(at, describe(table)[0]))
+        if key not in self._options:
+            self._options[key] = self._decode(table, at)
+        return self._options[key]
 
     def _decode(self, table: str, at: int) -> Options:
-        values = vars(getattr(schema, f"{table}T").InitFromBuf(self._cursor.content, at))
+        values = vars(self._unpack(table, at))
         fields: dict[str, Any] = {}
         graphs: list[Graph] = []
         for name, field in _field_names(table).items():

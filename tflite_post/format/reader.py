@@ -54,7 +54,7 @@ class _Reader:
 
     def __init__(self, content: memoryview) -> None:
         self.file = Cursor(content)
-        self.weights_outside = False
+        self.outside: set[Buffer] = set()
         self.declared: dict[tuple[object, ...], Declared] = {}
         self.tensors: dict[Graph, dict[int, Tensor]] = {}
 
@@ -75,13 +75,14 @@ class _Reader:
         self.buffers = dict(
             enumerate(self.buffer(*t) for t in file.tables(buffers, layouts.BUFFER))
         )
-        self.buffers[0] = None  # runtimes ignore what it holds
+        self.buffers.setdefault(0, None)
+        self.graphs = dict(enumerate(model.graphs))
         for graph, fields in zip(model.graphs, tables, strict=True):
             self.graph(graph, *fields)
 
         model.description = file.text(description) if description else None
         model.signatures = [
-            self.signature(model, *fields) for fields in file.tables(signatures, layouts.SIGNATURE)
+            self.signature(*fields) for fields in file.tables(signatures, layouts.SIGNATURE)
         ]
         model.metadata = [
             (file.text(name), self.buffers[buffer])
@@ -90,11 +91,14 @@ class _Reader:
         model.unnamed_metadata = [self.buffers[buffer] for buffer in file.ints(unnamed)]
         model.external_buffer_groups = self.packed("ExternalBufferGroup", external[0])
         model.external_buffers = self.packed("ExternalBuffer", external[1])
-        model.weights_outside = self.weights_outside
+        tensors = [list(known.values()) for known in self.tensors.values()]
+        model.weights_outside = bool(self.outside) and any(
+            tensor.data in self.outside for listed in tensors for tensor in listed
+        )
         model.trailer, model.archive = archive.split_tail(bytes(file.content[file.end :]))
-        indexed_metadata.lift(model, [list(t.values()) for t in self.tensors.values()])
-        for graph in model.graphs:
-            self.check(graph, model)
+        indexed_metadata.lift(model, tensors)
+        if model.get_metadata(indexed_metadata.COMPRESSION) is None:
+            _require_whole_constants(tensors)
         return model
 
     def packed(self, table: str, at: int) -> tuple[bytes, ...]:
@@ -111,8 +115,8 @@ class _Reader:
         if data and (content := self.file.vector(data)):
             return Buffer(content)
         if offset > 1 and size:
-            self.weights_outside = True
-            return Buffer(self.file.span(offset, size))
+            self.outside.add(buffer := Buffer(self.file.span(offset, size)))
+            return buffer
         return None
 
     def graph(
@@ -124,13 +128,20 @@ class _Reader:
         self.tensors[graph] = known = {n: Tensor(DType.FLOAT32, None) for n in range(len(tables))}
         for origin, fields in enumerate(tables):
             self.tensor(known, origin, fields)
+        is_in_order = True
         for origin, fields in enumerate(file.tables(ops, layouts.OPERATOR)):
             op = self.op(known, fields)
             op.origin = origin
             for tensor in op.outputs:
                 if tensor.producer:
                     raise ValueError(f"two operators write tensor {tensor.origin}")
+                if tensor.readers or tensor in op.inputs:
+                    is_in_order = False
             graph.add(op)
+        if not is_in_order:
+            stored_order = graph.ops
+            graph.sort()  # refuses a cycle
+            graph.ops = stored_order
         graph.name = file.text(name) if name else None
         graph.inputs = [known[index] for index in file.ints(inputs)]
         graph.set_outputs([known[index] for index in file.ints(outputs)])
@@ -146,7 +157,7 @@ class _Reader:
         tensor.origin = origin
         tensor.name = file.text(name)
         tensor.dtype = _DTYPES[dtype]
-        tensor.data = self.buffers[buffer]
+        tensor.data = self.buffers[buffer] if buffer else None  # runtimes ignore buffer 0
         tensor.is_variable = bool(variable)
         tensor.declared = declared = self.declare(shape, signature, has_rank)
         tensor.shape = declared.claim if tensor.data is None else declared.shape or ()
@@ -154,7 +165,7 @@ class _Reader:
             self.quantization(tensor, known, fields)
         if sparsity or variants or external:
             tensor.extras = tensor.extras._replace(
-                sparsity=self.leaves.sparsity(sparsity) if sparsity else None,
+                sparsity=self.leaves.packed("SparsityParameters", sparsity) if sparsity else None,
                 variants=self.packed("VariantSubType", variants) if variants else None,
                 external_buffer=external,
             )
@@ -227,10 +238,9 @@ class _Reader:
             )
         return op
 
-    def signature(
-        self, model: Model, inputs: int, outputs: int, key: int, _tag: int, index: int
-    ) -> Signature:
-        graph = dict(enumerate(model.graphs))[index]
+    def signature(self, inputs: int, outputs: int, key: int, tag: int, index: int) -> Signature:
+        graph = self.graphs[index]
+        self.file.text(tag)  # to account for its bytes
 
         def keyed(at: int) -> dict[str, Tensor]:
             entries = self.file.tables(at, layouts.TENSOR_MAP)
@@ -238,12 +248,9 @@ class _Reader:
 
         return Signature(self.file.text(key), graph, keyed(inputs), keyed(outputs))
 
-    def check(self, graph: Graph, model: Model) -> None:
-        """Refuse what no runtime could make sense of."""
-        if model.get_metadata(indexed_metadata.COMPRESSION) is None:
-            for tensor in self.tensors[graph].values():
-                if tensor.data and len(tensor.data) < tensor.nbytes and not tensor.extras.sparsity:
-                    raise ValueError(f"tensor {tensor.origin} has too few bytes for its shape")
-        stored_order = graph.ops
-        graph.sort()  # finds a cycle
-        graph.ops = stored_order
+
+def _require_whole_constants(tensors: list[list[Tensor]]) -> None:
+    for listed in tensors:
+        for tensor in listed:
+            if tensor.data and len(tensor.data) < tensor.nbytes and not tensor.extras.sparsity:
+                raise ValueError(f"tensor {tensor.origin} has too few bytes for its shape")

@@ -1,7 +1,7 @@
 """TFLITE_METADATA, which describes the first graph's inputs and outputs by position.
 
 An edit writes new tables in front of the old flatbuffer, and they point into it for all that
-stays. So whatever we do not understand is kept.
+stays. So the tables that we do not look into are kept, whatever they hold.
 """
 
 from __future__ import annotations
@@ -25,16 +25,18 @@ class TaskMetadata:
     """Raises what `Cursor` raises, if the payload is damaged."""
 
     def __init__(self, payload: bytes) -> None:
-        payload += bytes(-len(payload) % 8)
         self._file, self._packer = Cursor(memoryview(payload)), Packer()
+        # Aligned as weights are, since custom metadata asks for as much.
+        self._start = self._packer.weights(memoryview(payload)) - 4
         root = int.from_bytes(payload[:4], "little")
-        self._start = self._packer.leaf(payload) + root
         self._root = self._table(self._start - root, layouts.MODEL_METADATA)
-        (self._graph,) = self._tables(self._root["subgraph_metadata"], layouts.SUBGRAPH_METADATA)
+        first, *self._other_graphs = self._positions(self._root["subgraph_metadata"])
+        self._graph = self._table(first, layouts.SUBGRAPH_METADATA)
         self.sides = {
             side: self._tables(self._graph[f"{side}_tensor_metadata"], layouts.TENSOR_METADATA)
             for side in ("input", "output")
         }
+        self._old_names = {side: self._names(side) for side in self.sides}
 
     def _flip(self, at: int) -> int:
         """From a position in the payload to the packer's, or back."""
@@ -54,6 +56,13 @@ class TaskMetadata:
 
     def _text(self, at: int) -> str:
         return self._file.text(self._flip(at)) if at <= self._start else ""
+
+    def _names(self, side: str) -> set[str]:
+        return {self._text(tensor["name"]) for tensor in self.sides[side]}
+
+    def _members(self, group: int) -> list[str]:
+        names = self._table(group, layouts.TENSOR_GROUP)["tensor_names"]
+        return list(map(self._text, self._positions(names)))
 
     def _floats(self, table: Table) -> list[Array]:
         return [
@@ -79,23 +88,17 @@ class TaskMetadata:
         tensor["dimension_names"] = self._packer.tables([names[a] for a in order]) if fits else 0
 
     def __bytes__(self) -> bytes:
-        packer, graph = self._packer, self._graph
+        packer, graph = self._packer, dict(self._graph)
         for side, tensors in self.sides.items():
-            tables = [packer.table(layouts.TENSOR_METADATA, *tensor.values()) for tensor in tensors]
-            graph[f"{side}_tensor_metadata"] = packer.tables(tables)
-            names = {self._text(tensor["name"]) for tensor in tensors}
-            groups = [
-                group
-                for group in self._positions(graph[f"{side}_tensor_groups"])
-                if names.issuperset(
-                    map(
-                        self._text,
-                        self._positions(self._table(group, layouts.TENSOR_GROUP)["tensor_names"]),
-                    )
-                )
-            ]
-            graph[f"{side}_tensor_groups"] = packer.tables(groups) if groups else 0
-        subgraphs = packer.tables([packer.table(layouts.SUBGRAPH_METADATA, *graph.values())])
+            if tensors or graph[f"{side}_tensor_metadata"]:
+                tables = [packer.table(layouts.TENSOR_METADATA, *t.values()) for t in tensors]
+                graph[f"{side}_tensor_metadata"] = packer.tables(tables)
+            if gone := self._old_names[side] - self._names(side):
+                groups = self._positions(graph[f"{side}_tensor_groups"])
+                whole = [group for group in groups if gone.isdisjoint(self._members(group))]
+                graph[f"{side}_tensor_groups"] = packer.tables(whole) if whole else 0
+        first = packer.table(layouts.SUBGRAPH_METADATA, *graph.values())
+        subgraphs = packer.tables([first, *self._other_graphs])
         fields = {**self._root, "subgraph_metadata": subgraphs}
         root = packer.table(layouts.MODEL_METADATA, *fields.values())
         return b"".join(packer.finish(root, layouts.METADATA_IDENTIFIER))

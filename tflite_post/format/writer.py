@@ -37,8 +37,9 @@ def write(model: Model) -> Image:
         # Offsets have a fixed width, so the true ones leave the flatbuffer's size as it is.
         writer = _Writer(model, outside_start=size)
     chunks = writer.chunks
-    for buffer in writer.outside:
-        chunks += [buffer.view, bytes(-len(buffer) % WEIGHT_ALIGNMENT)]
+    for buffer, start in writer.outside.items():
+        chunks += [bytes(start - size), buffer.view]
+        size = start + len(buffer)
     chunks.append(model.trailer)
     if model.archive:
         chunks.append(archive.placed_at(model.archive, len(Image(chunks))))
@@ -61,13 +62,7 @@ class _Writer:
 
     def root(self) -> int:
         model, packer = self.model, self.packer
-        tensors = [graph.tensors() for graph in model.graphs]
-        for signature in model.signatures:
-            listed = tensors[self.graph_numbers[signature.graph]]
-            named = dict.fromkeys(
-                [*listed, *signature.inputs.values(), *signature.outputs.values()]
-            )
-            listed[:] = named
+        tensors = [_tensors_in_use(model, graph) for graph in model.graphs]
         numbers: dict[Graph, _Numbers] = {
             graph: {None: -1, **{tensor: number for number, tensor in enumerate(listed)}}
             for graph, listed in zip(model.graphs, tensors, strict=True)
@@ -237,6 +232,25 @@ class _Writer:
             0,
             self.graph_numbers[signature.graph],
         )
+
+
+def _tensors_in_use(model: Model, graph: Graph) -> list[Tensor]:
+    """Those of the graph, and then any that only a signature or another's scales point at."""
+    tensors = graph.tensors()
+    found = set(tensors)
+
+    def include(others: Iterable[Tensor | None]) -> None:
+        for tensor in others:
+            if tensor and tensor not in found:
+                found.add(tensor)
+                tensors.append(tensor)
+
+    for signature in model.signatures_of(graph):
+        include((*signature.inputs.values(), *signature.outputs.values()))
+    for tensor in tensors:  # which grows meanwhile
+        if details := tensor.extras.details:
+            include((details.scales, details.zero_points))
+    return tensors
 
 
 def _align(custom_options: Buffer) -> int:
