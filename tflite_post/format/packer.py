@@ -26,15 +26,15 @@ class Packer:
 
     def __init__(self) -> None:
         self._chunks: list[bytes | memoryview] = []
-        self._size = 0
+        self.size = 0
         self._placed: dict[object, int] = {}
         self._plans: dict[tuple[object, ...], _Plan] = {}
 
     def _reserve(self, length: int, alignment: int) -> int:
-        if gap := -(self._size + length) % alignment:
+        if gap := -(self.size + length) % alignment:
             self._chunks.append(bytes(gap))
-        self._size += gap + length
-        return self._size
+        self.size += gap + length
+        return self.size
 
     def _put(self, chunk: bytes | memoryview, alignment: int) -> int:
         at = self._reserve(len(chunk), alignment)
@@ -58,9 +58,10 @@ class Packer:
     def ints(self, values: tuple[int, ...] | None) -> int:
         if values is None:
             return 0
-        if values not in self._placed:
-            self._placed[values] = self._put(pack(f"<I{len(values)}i", len(values), *values), 4)
-        return self._placed[values]
+        if not (at := self._placed.get(values)):
+            count = len(values)
+            self._placed[values] = at = self._put(pack(f"<I{count}i", count, *values), 4)
+        return at
 
     def text(self, text: str | None) -> int:
         if text is None:

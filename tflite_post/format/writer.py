@@ -30,7 +30,7 @@ _Numbers = Mapping[Tensor | None, int]
 def write(model: Model) -> Image:
     """Equal things are stored once, and what nothing uses is left out."""
     writer = _Writer(model, outside_start=WEIGHT_ALIGNMENT)
-    size = len(Image(writer.chunks))
+    size = writer.packer.size
     if size >= FLATBUFFER_LIMIT:
         raise RequestError("the result would not fit a flatbuffer's 2 GB with its weights inside.")
     if writer.outside:
@@ -52,7 +52,7 @@ class _Writer:
         self.packer = Packer()
         self.outside: dict[Buffer, int] = {}
         self.outside_end = outside_start
-        self.buffers: dict[Buffer | None, int] = {None: 0}
+        self.buffers: dict[Buffer, int] = {}
         self.buffer_tables = [self.packer.table(layouts.BUFFER)]
         self.codes: dict[tuple[str, int], int] = {}
         self.code_tables: list[int] = []
@@ -68,10 +68,12 @@ class _Writer:
             for graph, listed in zip(model.graphs, tensors, strict=True)
         }
         # Weights go first, which is at the back, so that the structure lies together.
-        for listed in tensors:
-            for tensor in listed:
-                if tensor.data is not None:
-                    self.buffer(tensor.data, model.weights_outside)
+        self.constants = {
+            tensor: self.buffer(tensor.data, model.weights_outside)
+            for listed in tensors
+            for tensor in listed
+            if tensor.data is not None
+        }
         metadata = [
             packer.table(layouts.METADATA, packer.text(name), self.buffer(payload))
             for name, payload in indexed_metadata.lowered(model, tensors)
@@ -99,14 +101,15 @@ class _Writer:
     def buffer(self, buffer: Buffer | None, outside: bool = False) -> int:
         if not buffer:
             return 0
-        if buffer not in self.buffers:
-            self.buffers[buffer] = len(self.buffer_tables)
+        # One look-up: for a second buffer with the same bytes, each compares them all.
+        number = self.buffers.setdefault(buffer, len(self.buffer_tables))
+        if number == len(self.buffer_tables):
             if outside:
                 table = self.packer.table(layouts.BUFFER, 0, *self.place_outside(buffer))
             else:
                 table = self.packer.table(layouts.BUFFER, self.packer.weights(buffer.view))
             self.buffer_tables.append(table)
-        return self.buffers[buffer]
+        return number
 
     def place_outside(self, buffer: Buffer) -> tuple[int, int]:
         if buffer not in self.outside:
@@ -134,7 +137,7 @@ class _Writer:
             layouts.TENSOR,
             packer.ints(shape),
             tensor.dtype,
-            self.buffers[tensor.data] if tensor.data else 0,
+            self.constants.get(tensor, 0),
             packer.text(tensor.name or None),
             self.quantization(tensor, numbers) if is_rare or tensor.quant else 0,
             tensor.is_variable,
