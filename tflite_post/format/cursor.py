@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
 from struct import Struct, calcsize, unpack_from
+from typing import NamedTuple
 
 from tflite_post.errors import ModelError
 from tflite_post.format.layouts import Layout
@@ -10,7 +14,9 @@ from tflite_post.format.layouts import Layout
 MOST_TABLES = 5_000_000
 MOST_REUSE = 64
 """Parts of a file may be shared, so a small one could make us read without end."""
+_TABLE_COST = 128  # in bytes: each table becomes objects, however small it is
 
+_OUTSIDE = "a part of it lies outside the file"
 _INT = Struct("<i").unpack_from
 _UINT = Struct("<I").unpack_from
 
@@ -23,13 +29,27 @@ class UnknownFieldError(ModelError):
         )
 
 
+class _Plan(NamedTuple):
+    """How to unpack the tables that share a vtable."""
+
+    fields: Struct
+    by_slot: Callable[[tuple[int, ...]], tuple[int, ...]]  # picks from the defaults and the fields
+    references: list[tuple[int, int]]  # the slot and the offset of each
+
+
+@lru_cache(256)
+def _ints(count: int) -> Struct:
+    return Struct(f"<{count}i")
+
+
 class Cursor:
     """Reads at byte positions. Position 0 stands for an absent field."""
 
     def __init__(self, content: memoryview) -> None:
         self.content = content
         self.end = 0  # of all that was read
-        self._plans: dict[tuple[int, Layout], tuple[Struct, list[tuple[int, int]]]] = {}
+        self._plans: dict[tuple[int, Layout], _Plan] = {}
+        self._copies: dict[tuple[int, int], bytes] = {}
         self._tables_left = MOST_TABLES
         self._bytes_left = MOST_REUSE * len(content) + (1 << 24)
 
@@ -39,49 +59,45 @@ class Cursor:
     def table(self, at: int, layout: Layout) -> list[int]:
         """Every field in slot order: a number, or the position that an offset points at."""
         key = (at - _INT(self.content, at)[0], layout)
-        fields, slots = self._plans.get(key) or self._plan(at, key)
-        values = list(layout.defaults)
-        for (slot, offset), value in zip(slots, fields.unpack_from(self.content, at), strict=False):
-            values[slot] = at + offset + value if offset else value
+        fields, by_slot, references = self._plans.get(key) or self._plan(key)
+        values = [*by_slot(layout.defaults + fields.unpack_from(self.content, at))]
+        for slot, offset in references:
+            values[slot] += at + offset
         if at + fields.size > self.end:
             self.end = at + fields.size
         return values
 
-    def _plan(self, at: int, key: tuple[int, Layout]) -> tuple[Struct, list[tuple[int, int]]]:
-        """One `Struct` unpacks all the tables that share a vtable."""
-        layout = key[1]
-        _, offsets = self.vtable(at, layout.table, len(layout.codes))
-        code, slots, reached = "<4x", [], 4
-        for offset, slot in sorted((offset, slot) for slot, offset in enumerate(offsets) if offset):
+    def _plan(self, key: tuple[int, Layout]) -> _Plan:
+        vtable, layout = key
+        (length,) = unpack_from("<H", self.span(vtable, 2))
+        offsets = unpack_from(f"<{length // 2 - 2}H", self.span(vtable, length), 4)
+        if any(offsets[len(layout.codes) :]):
+            raise UnknownFieldError(f"a field of {layout.table}")
+        present = sorted((offset, slot) for slot, offset in enumerate(offsets) if offset)
+        code, reached, picks = "<4x", 4, list(range(len(layout.codes)))
+        for index, (offset, slot) in enumerate(present, len(picks)):
             code += f"{offset - reached}x{layout.codes[slot]}"
             reached = offset + calcsize(layout.codes[slot])
-            slots.append((slot, offset if layout.is_ref[slot] else 0))
-        self._plans[key] = plan = (Struct(code), slots)
+            picks[slot] = index
+        # For fewer than two items, `itemgetter` gives no tuple.
+        by_slot = itemgetter(*picks) if len(picks) > 1 else lambda row: row[-1:]
+        references = [(slot, offset) for offset, slot in present if layout.is_ref[slot]]
+        self._plans[key] = plan = _Plan(Struct(code), by_slot, references)
         return plan
 
-    def vtable_position(self, at: int) -> int:
-        return at - int(_INT(self.content, at)[0])
-
-    def vtable(self, at: int, table: str, known: int) -> tuple[int, tuple[int, ...]]:
-        """The size of the table at `at`, and the offset of each field in it."""
-        start = self.vtable_position(at)
-        length, size = unpack_from("<HH", self.span(start, 4))
-        offsets = unpack_from(f"<{length // 2 - 2}H", self.span(start, length), 4)
-        if any(offsets[known:]):
-            raise UnknownFieldError(f"a field of {table}")
-        return size, offsets
-
     def span(self, start: int, length: int) -> memoryview:
-        end = start + length
-        if start < 0 or end > len(self.content):
-            raise IndexError("a part of it lies outside the file")
-        self.spend(length)
-        if end > self.end:
-            self.end = end
-        return self.content[start:end]
+        if start < 0:
+            raise IndexError(_OUTSIDE)
+        self._reach(start + length, length)
+        return self.content[start : start + length]
 
-    def spend(self, length: int) -> None:
-        self._bytes_left -= length
+    def _reach(self, end: int, cost: int) -> None:
+        """Account for a part that ends at `end`."""
+        if end > self.end:
+            if end > len(self.content):
+                raise IndexError(_OUTSIDE)
+            self.end = end
+        self._bytes_left -= cost
         if self._bytes_left < 0:
             raise ModelError(f"its parts add up to over {MOST_REUSE} times its size.")
 
@@ -89,13 +105,26 @@ class Cursor:
         return self.span(at + 4, width * _UINT(self.content, at)[0])
 
     def raw(self, at: int, width: int = 1) -> bytes | None:
-        return bytes(self.vector(at, width)) if at else None
+        """A copy of a vector, made once however many tables share it."""
+        if not at:
+            return None
+        if (key := (at, width)) not in self._copies:
+            self._copies[key] = bytes(self.vector(at, width))
+        return self._copies[key]
 
     def ints(self, at: int) -> tuple[int, ...]:
-        return tuple(self.vector(at, 4).cast("i")) if at else ()
+        if not at:
+            return ()
+        (count,) = _UINT(self.content, at)
+        self._reach(at + 4 + 4 * count, 4 * count)
+        return _ints(count).unpack_from(self.content, at + 4)
 
     def text(self, at: int) -> str:
-        return str(self.vector(at), "utf-8", "surrogateescape") if at else ""
+        if not at:
+            return ""
+        (length,) = _UINT(self.content, at)
+        self._reach(at + 4 + length + 1, length)  # a zero follows it
+        return str(self.content[at + 4 : at + 4 + length], "utf-8", "surrogateescape")
 
     def positions(self, at: int) -> list[int]:
         """Where the tables of a vector are."""
@@ -103,6 +132,7 @@ class Cursor:
         self._tables_left -= len(offsets)
         if self._tables_left < 0:
             raise ModelError(f"it has over {MOST_TABLES:,} tensors, operators and buffers.")
+        self._reach(at, _TABLE_COST * len(offsets))
         return [at + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
 
     def tables(self, at: int, layout: Layout) -> list[list[int]]:
