@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import entries, ints, slice_index
+from tflite_post.analysis.operands import EXACT_LIMIT, entries, ints, slice_index
 from tflite_post.ir import Array, Op, is_static
 
 REARRANGING = kinds.RESHAPES | kinds.kinds(
@@ -26,7 +26,6 @@ _ON_SIZES: dict[str, Callable[..., Array]] = {
     "SUB": np.subtract,
 }
 ON_SHAPES = REARRANGING | _ON_SIZES.keys() | {"SHAPE", "RANK", "REDUCE_PROD", "BROADCAST_ARGS"}
-_EXACT_LIMIT = 2**52
 
 
 def rearrange(op: Op, values: Sequence[Array]) -> list[Array] | None:
@@ -38,6 +37,8 @@ def rearrange(op: Op, values: Sequence[Array]) -> list[Array] | None:
     if kind in ("BROADCAST_TO", "FILL"):
         return [np.broadcast_to(x, shapes[0])]
     if kind in ("CONCATENATION", "PACK"):
+        if any(tensor.encoding != op.out.encoding for tensor in op.operands):
+            return None  # the uint8 kernel rescales
         return [(np.stack if kind == "PACK" else np.concatenate)(values, op.options["axis"])]
     if kind == "UNPACK":
         return list(map(np.asarray, np.moveaxis(x, op.options["axis"], 0)))
@@ -75,12 +76,13 @@ def shape_arithmetic(op: Op, values: Sequence[Array | None] | None = None) -> li
         return rearrange(op, given)
     with np.errstate(all="ignore"):
         if op.kind == "REDUCE_PROD":
-            result = given[0].prod(tuple(set(ints(op.input(1)) or ()))).reshape(op.out.shape or ())
+            axes = {axis % given[0].ndim for axis in ints(op.input(1)) or () if given[0].ndim}
+            result = given[0].prod(tuple(axes)).reshape(op.out.shape or ())
         elif op.kind == "BROADCAST_ARGS":
             left, right = (np.r_[np.ones(max(map(len, given)) - len(v)), v] for v in given)
             result = np.where(left == 1, right, left)
         else:
             result = _ON_SIZES[op.kind](*given)
     low, high = op.out.dtype.limits
-    fits = (max(low, -_EXACT_LIMIT) <= result) & (result <= min(high, _EXACT_LIMIT))
+    fits = (max(low, -EXACT_LIMIT) <= result) & (result <= min(high, EXACT_LIMIT))
     return [np.where(fits, result, np.nan)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,15 @@ import numpy as np
 from tflite_post.ir import Array, Op, Padding, Tensor, is_static
 
 MOST_ENTRIES = 64
+EXACT_LIMIT = 2**52
+"""Past this a float may not be the integer that it stands for."""
+
+
+class Unknown(Enum):
+    """What a slice takes of an axis, where its bounds come only when the model runs."""
+
+    CELL = auto()
+    RANGE = auto()
 
 
 def entries(tensor: Tensor) -> Array | None:
@@ -20,8 +30,9 @@ def entries(tensor: Tensor) -> Array | None:
         return None
     if math.prod(tensor.shape) > MOST_ENTRIES:
         return None
-    value = tensor.value
-    return np.full(tensor.shape, np.nan) if value is None else value.astype(np.float64)
+    if (value := tensor.value) is None:
+        return np.full(tensor.shape, np.nan)
+    return np.where(np.abs(value, dtype=np.float64) <= EXACT_LIMIT, value, np.nan)
 
 
 def ints(tensor: Tensor | None) -> list[int] | None:
@@ -34,12 +45,17 @@ def ints(tensor: Tensor | None) -> list[int] | None:
     return list(map(int, value.ravel().tolist()))
 
 
+def _some_ints(tensor: Tensor) -> list[int | None] | None:
+    if (known := ints(tensor)) is not None:
+        return [*known]
+    partial = entries(tensor)
+    return None if partial is None else [None if np.isnan(n) else int(n) for n in partial.flat]
+
+
 def sizes(tensor: Tensor) -> tuple[int, ...] | None:
     """A vector of sizes, with -1 for each that is not known."""
-    if (known := ints(tensor)) is not None:
-        return tuple(known)
-    partial = entries(tensor)
-    return None if partial is None else tuple(map(int, np.nan_to_num(partial.ravel(), nan=-1)))
+    partial = _some_ints(tensor)
+    return None if partial is None else tuple(-1 if size is None else size for size in partial)
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -50,36 +66,56 @@ def axis_of(axis: int, rank: int) -> int:
 
 def slice_index(op: Op, rank: int) -> tuple[Any, ...] | None:
     """The numpy index that a SLICE or STRIDED_SLICE applies, if its bounds are known."""
-    begins, ends = ints(op.input(1)), ints(op.input(2))
-    if begins is None or ends is None:
+    index = partial_index(op, rank)
+    return None if index is None or any(isinstance(item, Unknown) for item in index) else index
+
+
+def partial_index(op: Op, rank: int) -> tuple[Any, ...] | None:
+    """Like `slice_index`, with an `Unknown` for each axis whose bounds are not known."""
+    operands = [_some_ints(op.input(at)) for at in range(1, 3 if op.kind == "SLICE" else 4)]
+    columns = [column for column in operands if column is not None]
+    if len(columns) < len(operands):
         return None
+    bounds = list(zip(*columns, strict=True))
     if op.kind == "SLICE":
-        if len(begins) != rank or min(begins, default=0) < 0 or min(ends, default=0) < -1:
+        if len(bounds) != rank:
             raise ValueError("its bounds do not fit its input")
-        bounds = zip(begins, ends, strict=True)
-        return tuple(slice(at, None if size == -1 else at + size) for at, size in bounds)
-    strides = ints(op.input(3))
-    if strides is None or op.options["offset"]:
-        return None
-    index: list[Any] = []
-    for bit, (begin, end, stride) in enumerate(zip(begins, ends, strides, strict=True)):
-        masks = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-        whole_begin, whole_end, ellipsis, new, shrink = (
-            op.options[f"{mask}_mask"] >> bit & 1 for mask in masks
-        )
-        if ellipsis or new:
-            index.append(... if ellipsis else None)
-        elif shrink:
-            if stride < 0:
-                return None  # the kernels and numpy disagree here
-            index.append(0 if whole_begin else begin)
-        else:
-            index.append(slice(None if whole_begin else begin, None if whole_end else end, stride))
+        return tuple(_slice_item(*pair) for pair in bounds)
+    index = [_strided_item(op, bit, *triple) for bit, triple in enumerate(bounds)]
     rest = rank - sum(item is not None and item is not ... for item in index)
+    if rest < 0 or index.count(...) > 1:
+        raise ValueError("its bounds do not fit its input")
+    if ... in index and not rest:
+        return None  # the kernels give an ellipsis one axis at least, and numpy does not
     at = index.index(...) if ... in index else len(index)
-    if rest < 0:
-        raise ValueError("it has more bounds than axes")
     return (*index[:at], *[slice(None)] * rest, *index[at + 1 :])
+
+
+def _slice_item(begin: int | None, size: int | None) -> slice | Unknown:
+    if (begin or 0) < 0 or (size or 0) < -1:
+        raise ValueError("its bounds do not fit its input")
+    if begin is None or size is None:
+        return Unknown.RANGE
+    return slice(begin, None if size == -1 else begin + size)
+
+
+def _strided_item(op: Op, bit: int, begin: int | None, end: int | None, stride: int | None) -> Any:
+    masks = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+    whole_begin, whole_end, ellipsis, new, shrink = (
+        op.options[f"{mask}_mask"] >> bit & 1 for mask in masks
+    )
+    if ellipsis or new:
+        return ... if ellipsis else None
+    if stride == 0:
+        raise ValueError("it has a stride of 0")
+    has_begin, has_end = whole_begin or begin is not None, whole_end or end is not None
+    if stride is None or not has_begin or op.options["offset"]:
+        return Unknown.CELL if shrink else Unknown.RANGE
+    if shrink:  # backwards, the kernels and numpy disagree
+        return Unknown.CELL if stride < 0 else 0 if whole_begin else begin
+    if not has_end:
+        return Unknown.RANGE
+    return slice(None if whole_begin else begin, None if whole_end else end, stride)
 
 
 def reach(kernel: int, dilation: int) -> int:

@@ -8,7 +8,15 @@ from itertools import zip_longest
 from typing import TypeAlias
 
 from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import axis_of, ints, reach, sizes, slice_index, window_count
+from tflite_post.analysis.operands import (
+    Unknown,
+    axis_of,
+    ints,
+    partial_index,
+    reach,
+    sizes,
+    window_count,
+)
 from tflite_post.ir import DType, Op, Shape, is_static
 
 ShapeRule: TypeAlias = Callable[[Op, Sequence[Shape]], "Shape | list[Shape] | None"]
@@ -71,6 +79,11 @@ def _unknown(shape: Shape) -> Shape:
     return (-1,) * len(shape)
 
 
+def _count(op: Op, position: int) -> int:
+    """The size that a scalar input gives."""
+    return (ints(op.input(position)) or [-1])[0]
+
+
 @_for(kinds.UNARY, "SOFTMAX LOG_SOFTMAX L2_NORMALIZATION DENSIFY FAKE_QUANT REAL IMAG COMPLEX_ABS")
 def _unary(op: Op, shapes: Sequence[Shape]) -> Shape:
     (shape,) = shapes
@@ -90,7 +103,10 @@ def _binary(op: Op, shapes: Sequence[Shape]) -> Shape:
     left, right = shapes
     if op.input(0).dtype is not op.input(1).dtype and op.kind != "PRELU":
         raise ValueError("its inputs differ in type")
-    return broadcast(left, right)
+    result = broadcast(left, right)
+    if op.kind == "PRELU":  # only the slopes broadcast
+        return tuple(_agree(*pair) for pair in zip(left, result, strict=True))
+    return result
 
 
 @_for("SELECT SELECT_V2")
@@ -188,6 +204,8 @@ def _reshape(op: Op, shapes: Sequence[Shape]) -> Shape | None:
     else:
         asked = op.options["new_shape"] or ()
         asked = () if asked == (0,) else asked
+    if (ints(operand) or []).count(-1) > 1:
+        raise ValueError("it leaves several sizes open")
     if asked is None or count == -1 or asked.count(-1) > 1:
         return asked
     given = math.prod(size for size in asked if size != -1)
@@ -234,27 +252,31 @@ def _pad(op: Op, shapes: Sequence[Shape]) -> Shape:
     return _padded(shapes[0], ints(op.input(1)))
 
 
-@_for("SLICE STRIDED_SLICE")
-def _slice(op: Op, shapes: Sequence[Shape]) -> Shape | None:
-    x = shapes[0]
-    index = slice_index(op, len(x))
-    if op.kind == "SLICE":
-        counts = sizes(op.input(2)) or _unknown(x)
-        rests = [-1 if index is None or n == -1 else n - index[a].start for a, n in enumerate(x)]
-        if any(0 <= rest < count or rest < -1 for count, rest in zip(counts, rests, strict=True)):
+@_for("SLICE")
+def _slice(op: Op, shapes: Sequence[Shape]) -> Shape:
+    x, result = shapes[0], []
+    index = partial_index(op, len(x)) or [Unknown.RANGE] * len(x)
+    for size, count, item in zip(x, sizes(op.input(2)) or _unknown(x), index, strict=True):
+        begin = item.start if isinstance(item, slice) else 0
+        if 0 <= size < begin + max(count, 0):
             raise ValueError("it reaches past its input")
-        return tuple(
-            rest if count == -1 else count for count, rest in zip(counts, rests, strict=True)
-        )
-    if index is None:
+        result.append(count if count != -1 or size == -1 or item is Unknown.RANGE else size - begin)
+    return tuple(result)
+
+
+@_for("STRIDED_SLICE")
+def _strided_slice(op: Op, shapes: Sequence[Shape]) -> Shape | None:
+    if (index := partial_index(op, len(shapes[0]))) is None:
         return None
-    result, axes = [], iter(x)
+    result, axes = [], iter(shapes[0])
     for item in index:
         size = 1 if item is None else next(axes)
-        if not isinstance(item, int):
-            result.append(size if size == -1 or item is None else len(range(size)[item]))
-        elif size != -1:
-            axis_of(item, size)
+        if isinstance(item, slice) and size != -1:
+            result.append(len(range(size)[item]))
+        elif isinstance(item, int):
+            axis_of(item, abs(item) + 1 if size == -1 else size)
+        elif item is not Unknown.CELL:
+            result.append(1 if item is None else -1)
     return tuple(result)
 
 
@@ -286,7 +308,14 @@ def _split_op(op: Op, shapes: Sequence[Shape]) -> list[Shape]:
     if not axes or parts is None:
         return [_unknown(x)] * count
     axis = axis_of(axes[0], len(x))
-    rest = _split(x[axis], count) if is_even or x[axis] == -1 else x[axis] - sum(parts) - 1
+    if is_even:
+        rest = _split(x[axis], count)
+    elif -1 not in parts:
+        rest = _agree(x[axis], sum(parts))
+    elif parts.count(-1) > 1 or 0 <= x[axis] < sum(parts) + 1:
+        raise ValueError(f"it cannot cut the parts {parts}")
+    else:
+        rest = -1 if x[axis] == -1 else x[axis] - sum(parts) - 1
     return [_with(x, axis, rest if part == -1 else part) for part in parts]
 
 
@@ -319,12 +348,12 @@ def _embedding(op: Op, shapes: Sequence[Shape]) -> Shape:
 
 @_for("ONE_HOT")
 def _one_hot(op: Op, shapes: Sequence[Shape]) -> Shape:
-    return _insert(shapes[0], op.options["axis"], (ints(op.input(1)) or [-1])[0])
+    return _insert(shapes[0], op.options["axis"], _count(op, 1))
 
 
 @_for("TOPK_V2")
 def _top_k(op: Op, shapes: Sequence[Shape]) -> list[Shape]:
-    return [(*shapes[0][:-1], (ints(op.input(1)) or [-1])[0])] * 2
+    return [(*shapes[0][:-1], _count(op, 1))] * 2
 
 
 @_for("TILE")
@@ -333,15 +362,16 @@ def _tile(op: Op, shapes: Sequence[Shape]) -> Shape:
     return tuple(map(_product, zip(shapes[0], times, strict=True)))
 
 
-@_for("FILL RANDOM_UNIFORM RANDOM_STANDARD_NORMAL")
+@_for("FILL RANDOM_UNIFORM RANDOM_STANDARD_NORMAL SPARSE_TO_DENSE SCATTER_ND")
 def _fill(op: Op, shapes: Sequence[Shape]) -> Shape | None:
-    return sizes(op.input(0))
+    return sizes(op.input({"SPARSE_TO_DENSE": 1, "SCATTER_ND": 2}.get(op.kind, 0)))
 
 
 @_for("BROADCAST_TO")
 def _broadcast_to(op: Op, shapes: Sequence[Shape]) -> Shape | None:
-    asked = sizes(op.input(1))
-    return None if asked is None else broadcast(asked, shapes[0])
+    if (asked := sizes(op.input(1))) is None:
+        return None
+    return tuple(_agree(*pair) for pair in zip(asked, broadcast(asked, shapes[0]), strict=True))
 
 
 @_for("BROADCAST_ARGS")
@@ -408,6 +438,68 @@ def _rfft(op: Op, shapes: Sequence[Shape]) -> Shape:
     return (*shapes[0][:-2], rows, -1 if columns == -1 else columns // 2 + 1)
 
 
-@_for("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def _sequence_lstm(op: Op, shapes: Sequence[Shape]) -> Shape:
-    return (*shapes[0][:-1], shapes[8][1])
+@_for("MATRIX_DIAG")
+def _matrix_diag(op: Op, shapes: Sequence[Shape]) -> Shape:
+    return (*shapes[0], shapes[0][-1])
+
+
+@_for("BITCAST")
+def _bitcast(op: Op, shapes: Sequence[Shape]) -> Shape:
+    (x,), before, after = shapes, op.input(0).dtype.bits, op.out.dtype.bits
+    if before >= after:
+        return x if before == after else (*x, before // after)
+    _agree(x[-1], after // before)
+    return x[:-1]
+
+
+@_for("MULTINOMIAL")
+def _multinomial(op: Op, shapes: Sequence[Shape]) -> Shape:
+    return (shapes[0][0], _count(op, 1))
+
+
+@_for("SEGMENT_SUM")
+def _segments(op: Op, shapes: Sequence[Shape]) -> Shape:
+    ids = ints(op.input(1))
+    return (ids[-1] + 1 if ids else -1, *shapes[0][1:])
+
+
+@_for("UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN")
+def _unsorted_segments(op: Op, shapes: Sequence[Shape]) -> Shape:
+    return (_count(op, 2), *shapes[0][len(shapes[1]) :])
+
+
+@_for("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5")
+def _suppression(op: Op, shapes: Sequence[Shape]) -> list[Shape]:
+    """The lists are padded to the most that may be chosen; the last output counts the rest."""
+    return [*[(_count(op, 2),)] * (len(op.outputs) - 1), ()]
+
+
+@_for("SVDF")
+def _svdf(op: Op, shapes: Sequence[Shape]) -> Shape:
+    return (shapes[0][0], _split(shapes[1][0], op.options["rank"]))
+
+
+# For each direction, the recurrent weights. Their last size is that of the output.
+_RECURRENT_WEIGHTS = {
+    "RNN": (2,),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": (2,),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (2, 6),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (8,),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (8, 25),
+}
+
+
+@_for(_RECURRENT_WEIGHTS)
+def _recurrent(op: Op, shapes: Sequence[Shape]) -> list[Shape]:
+    units = [shapes[position][-1] for position in _RECURRENT_WEIGHTS[op.kind]]
+    units = [_sum(units)] if op.options.get("merge_outputs") else units
+    return [(*shapes[0][:-1], count) for count in units]
+
+
+@_for("LSTM")
+def _lstm(op: Op, shapes: Sequence[Shape]) -> list[Shape]:
+    batch = shapes[0][0]
+    if not op.options["kernel_type"]:
+        return [(batch, shapes[8][-1])]
+    _, output, (gates, depth), _, state = shapes  # the basic kernel also gives its scratch
+    return [output, state, (batch, depth), (batch, gates)]
