@@ -1,14 +1,21 @@
 """The types of inputs and outputs.
 
-The tensor at the boundary stays the same object, so its name, its place and its signature keys
-stay too. It keeps the grid of values that the model computes on, so results stay the same.
+    input:   edge -> adaptors -> cores -> the model
+    output:  the model -> core -> adaptors -> edge
+
+The edge is the tensor that callers see, a core is what the model computes on, and adaptors only
+convert between the two. To change a type, the adaptors go and the edge is connected anew. It
+stays the same object, so its name, place and signature keys stay too, and it takes the core's
+grid of values, so results stay the same.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
+from tflite_post.analysis.targets import runs_on_micro
 from tflite_post.analysis.versions import required_version
 from tflite_post.edits.ports import SIDES, Port, Side, named, ports
 from tflite_post.errors import RequestError
@@ -16,6 +23,7 @@ from tflite_post.ir import DType, Graph, Model, Op, Quant, Tensor, TensorExtras
 
 IO_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16)
 _EIGHT_BITS = {DType.INT8, DType.UINT8}
+_RANKS: dict[Side, int] = {"input": -1, "output": 1 << 32}  # before all ops, or after
 
 
 class TypeRequest(NamedTuple):
@@ -33,199 +41,246 @@ def set_io_types(
     model: Model, requests: Mapping[Side, TypeRequest], strip: bool, frozen: str | None
 ) -> list[str]:
     """Returns what the report should say. `frozen` is why nothing may change, if it may not."""
-    notes, stripped = [], False
     called = {callee for op in model.ops() for callee in op.options.graphs}
+    notes: dict[Side, list[str]] = {side: [] for side in SIDES}
+    to_strip: dict[Port, DType] = {}
+    for port, dtype, is_named in _wishes(model, requests, strip):
+        before = port.tensor.dtype
+        if dtype is None:
+            to_strip[port] = before
+        try:
+            if frozen or port.graph in called:
+                raise _StaysError(frozen or "another op calls its graph")
+            notes[port.side] += _retype(port, dtype)
+        except _StaysError as reason:
+            if dtype is not None and is_named:
+                raise RequestError(f"the {port} cannot become {dtype.label}: {reason}.") from None
+            if dtype is not None or before is DType.FLOAT32:
+                notes[port.side].append(f"The {port} stays {before.label}: {reason}.")
+
+    for side in SIDES:
+        _require_somewhere(model, side, requests[side].blanket, notes[side])
+    said = [*notes["input"], *notes["output"]]
+    if to_strip and all(port.tensor.dtype is before for port, before in to_strip.items()):
+        if not any(tensor.is_quantized for op in model.ops() for tensor in op.outputs):
+            return ["There is nothing to strip: the model computes in no quantized type."]
+        said.insert(0, "There is nothing to strip: no conversion at the edge can go.")
+    return said
+
+
+def _wishes(
+    model: Model, requests: Mapping[Side, TypeRequest], strip: bool
+) -> Iterator[tuple[Port, DType | None, bool]]:
+    """Each port to change, its new type or None to strip it, and whether it was named."""
     for side in SIDES:
         request, candidates = requests[side], ports(model, side)
-        by_name = {
-            port: dtype
-            for name, dtype in request.by_name.items()
-            for port in named(candidates, name, side)
-        }
+        by_name: dict[Port, DType] = {}
+        for name, dtype in request.by_name.items():
+            for port in named(candidates, name, side):
+                if by_name.setdefault(port, dtype) is not dtype:
+                    raise RequestError(f"the {port} is given two types, under two of its names.")
         for port in candidates:
-            dtype, before = by_name.get(port, request.blanket), port.tensor.dtype
-            if dtype is before or (dtype is None and not strip):
-                continue
-            try:
-                if frozen or port.graph in called:
-                    raise _StaysError(frozen or "another op calls its graph")
-                _retype(port, dtype)
-            except _StaysError as reason:
-                if port in by_name:
-                    raise RequestError(
-                        f"the {port} cannot become {by_name[port].label}: {reason}."
-                    ) from None
-                if dtype is not None or before is DType.FLOAT32:
-                    notes.append(f"The {port} stays {before.label}: {reason}.")
-            stripped |= dtype is None and port.tensor.dtype is not before
-
-    present = {port.tensor.dtype for side in SIDES for port in ports(model, side)}
-    for side, request in requests.items():
-        if request.blanket is not None and request.blanket not in present:
-            raise RequestError(
-                f"no {side} can become {request.blanket.label}. {' '.join(notes[:2])}"
-            )
-    if strip and not stripped:
-        if not any(t.is_quantized for op in model.ops() for t in op.outputs):
-            return ["There is nothing to strip: the model computes in no quantized type."]
-        notes.insert(0, "There is nothing to strip: no input or output is converted at the edge.")
-    return notes
+            wanted = by_name.get(port, request.blanket)
+            if wanted is not port.tensor.dtype and (strip or wanted is not None):
+                yield port, wanted, port in by_name
 
 
-def _retype(port: Port, dtype: DType | None) -> None:
-    """Without `dtype`, to the type that the model computes in."""
+def _require_somewhere(model: Model, side: Side, dtype: DType | None, notes: list[str]) -> None:
+    """A blanket request fails only if no input or output at all ends with its type."""
+    present = {port.tensor.dtype for either in SIDES for port in ports(model, either)}
+    if dtype is not None and dtype not in present:
+        reasons = " ".join(notes[:2]) or f"There is no {side} left to take it."
+        raise RequestError(f"no {side} can become {dtype.label}. {reasons}")
+
+
+class _Boundary(NamedTuple):
+    """What lies between an edge and the model. Without adaptors, the edge is its own core."""
+
+    cores: list[Tensor]  # all of one encoding
+    adaptors: list[Op]  # from the edge inwards
+    beyond: set[DType]  # where only requantizes touch the cores, the types at their far end
+
+    @property
+    def computing_type(self) -> DType:
+        types = self.beyond if len(self.beyond) == 1 else set()
+        return next(iter(types & _EIGHT_BITS), self.cores[0].dtype)
+
+
+def _retype(port: Port, wanted: DType | None) -> list[str]:
+    """Without `wanted`, to the type that the model computes in. Returns notes on what it costs."""
+    graph, edge = port.graph, port.tensor
+    boundary = _boundary(port, wanted)
+    dtype = boundary.computing_type if wanted is None else wanted
+    if dtype is edge.dtype:
+        return []
+
+    cores = _detach(port, boundary)
+    core = cores[0]
+    if core.dtype is DType.FLOAT32:
+        edge.origin = core.origin  # the DEQUANTIZE is the caller's now
+    edge.dtype, edge.quant, edge.extras = dtype, _regrid(core, dtype), TensorExtras()
+    # A requantize at the edge has to stay, but can itself take the other 8-bit type.
+    absorbs = bool(boundary.beyond) and dtype in _EIGHT_BITS
+    absorbs = absorbs and all(_have_kernels(graph, dtype, far) for far in boundary.beyond)
+    for core in cores:
+        _attach(port, core, can_merge=absorbs or edge.encoding == core.encoding)
+    graph.sort()
+    if core.dtype is DType.INT16 and dtype in _EIGHT_BITS:
+        return [f"The {port} is int16 inside the model, so {dtype.label} is 256 times as coarse."]
+    return []
+
+
+def _boundary(port: Port, wanted: DType | None) -> _Boundary:
     graph, edge = port.graph, port.tensor
     if edge in graph.inputs and edge in graph.outputs:
         raise _StaysError("it is both an input and an output")
     if not edge.readers:
         raise _StaysError("nothing reads it")
-    is_input = port.side == "input"
-    cores, adaptors = _behind_input(edge, dtype) if is_input else _behind_output(edge)
-    core = cores[0]
-    if not _is_convertible(core) and not (adaptors and core.dtype is dtype):
-        raise _StaysError(_why_not(port, core))
-
-    # A requantize at the edge has to stay, but can itself take the other 8-bit type.
-    neighbours = [*core.readers] if is_input else [core.producer]
-    requantizers = [
-        op
-        for op in neighbours
-        if isinstance(op, Op) and _is_requantize(op) and core.dtype in _EIGHT_BITS
-    ]
-    can_absorb = (
-        len(cores) == 1
-        and len(requantizers) == len(neighbours)
-        and (is_input or len(core.readers) == 1)
-    )
-    if dtype is None:
-        beyond = {(op.out if is_input else op.input(0)).dtype for op in requantizers}
-        dtype = (
-            beyond.pop() if can_absorb and len(beyond) == 1 and beyond < _EIGHT_BITS else core.dtype
-        )
-    if dtype is edge.dtype:
-        return
-
-    if core is edge or (not is_input and len(edge.readers) > 1):
-        inner = edge.like(edge.shape)
-        inner.declared = edge.declared
-        graph.substitute(edge, inner)
-        cores, adaptors = ([inner], []) if core is edge else (cores, [])
-    quant = _regrid(core, dtype)
-    if core.dtype is DType.FLOAT32:
-        edge.origin = core.origin  # the DEQUANTIZE is the caller's now
-    edge.dtype, edge.quant, edge.extras = dtype, quant, TensorExtras()
-    is_direct = edge.encoding == cores[0].encoding or (can_absorb and dtype in _EIGHT_BITS)
-    (_attach_input if is_input else _attach_output)(graph, edge, cores, adaptors, is_direct)
-    for op in (*(op for op in edge.readers if isinstance(op, Op)), edge.producer):
-        if op and op.kind == "QUANTIZE":
-            op.version = max(op.version, required_version(op))
-    graph.sort()
+    if edge.is_constant or edge.is_variable:
+        raise _StaysError(f"it is a {'constant' if edge.is_constant else 'variable'}")
+    if port.side == "output":
+        boundary = _behind_output(edge)
+    elif wanted is DType.FLOAT32 and (dequantizes := _sole_dequantizes(port)):
+        return _Boundary([op.out for op in dequantizes], dequantizes, set())
+    else:
+        boundary = _behind_input(edge)
+    if not _has_grid(boundary.cores[0]):
+        raise _StaysError(_why_no_grid(port))
+    return boundary
 
 
-def _behind_input(edge: Tensor, wanted: DType | None) -> tuple[list[Tensor], list[Op]]:
-    """The tensors that the model computes on, and the adaptors that lead to them."""
+def _sole_dequantizes(port: Port) -> list[Op]:
+    """The readers of an input, if they all make it float for the model's own use."""
+    ops = _converting_readers([port.tensor])
+    fits = all(op.kind == "DEQUANTIZE" and port.graph not in op.out.readers for op in ops)
+    return ops if fits else []
+
+
+def _behind_input(edge: Tensor) -> _Boundary:
     cores, adaptors = [edge], list[Op]()
-    while readers := [reader for core in cores for reader in core.readers]:
-        ops = [op for op in readers if isinstance(op, Op) and not op.is_opaque]
-        if len(ops) < len(readers) or len({(op.kind, op.out.encoding) for op in ops}) > 1:
-            break
-        op, is_first = ops[0], not adaptors
-        quantizes = (
-            op.kind == "QUANTIZE" and edge.dtype is DType.FLOAT32 and _is_convertible(op.out)
-        )
-        dequantizes = op.kind == "DEQUANTIZE" and wanted is DType.FLOAT32
-        if not (_is_shim(op) or (is_first and (quantizes or dequantizes))):
+    while ops := _converting_readers(cores):
+        if len({op.out.encoding for op in ops}) > 1 or not _adapts(cores[0], ops[0].out):
             break
         cores, adaptors = [op.out for op in ops], adaptors + ops
-    return cores, adaptors
+    return _Boundary(cores, adaptors, _requantized(cores[0], [op.out for op in ops]))
 
 
-def _behind_output(edge: Tensor) -> tuple[list[Tensor], list[Op]]:
-    core, adaptors = edge, []
-    while (op := core.producer) and not op.is_opaque and not op.input(0).is_constant:
-        if not (_is_shim(op) or (op.kind == "DEQUANTIZE" and _is_convertible(op.input(0)))):
-            break
-        core = op.input(0)
+def _behind_output(edge: Tensor) -> _Boundary:
+    chain, adaptors = [edge], list[Op]()
+    while (op := chain[-1].producer) and _converts(op) and _adapts(op.out, op.input(0)):
+        chain.append(op.input(0))
         adaptors.append(op)
-    return [core], adaptors
+    is_private = all(len(tensor.readers) == 1 for tensor in chain)
+    sources = [op.input(0)] if op and _converts(op) and is_private else []
+    return _Boundary(chain[-1:], adaptors, _requantized(chain[-1], sources))
 
 
-def _attach_input(
-    graph: Graph, edge: Tensor, cores: list[Tensor], adaptors: list[Op], is_direct: bool
-) -> None:
-    for op in adaptors:
-        graph.remove(op)
-    for core in cores:
-        if is_direct and graph not in core.readers:
-            graph.redirect(core, edge)
-        else:
-            graph.add(_converter(edge, core), rank=-1)
+def _requantized(core: Tensor, far_ends: list[Tensor]) -> set[DType]:
+    fits = core.dtype in _EIGHT_BITS and all(map(_has_grid, far_ends))
+    return {tensor.dtype for tensor in far_ends if fits}
 
 
-def _attach_output(
-    graph: Graph, edge: Tensor, cores: list[Tensor], adaptors: list[Op], is_direct: bool
-) -> None:
-    for op in adaptors:
-        if op.out is edge or not op.out.readers:
-            graph.remove(op)
-    (core,) = cores
-    if is_direct and core.producer and graph not in core.readers:
-        graph.substitute(core, edge)
-    else:
-        graph.add(_converter(core, edge), rank=1 << 32)
+def _converting_readers(tensors: list[Tensor]) -> list[Op]:
+    """All readers of `tensors`, or none if one of them does more than convert."""
+    readers = [reader for tensor in tensors for reader in tensor.readers]
+    ops = [op for op in readers if isinstance(op, Op) and _converts(op)]
+    return ops if len(ops) == len(readers) else []
 
 
-def _converter(source: Tensor, target: Tensor) -> Op:
-    op = Op("DEQUANTIZE" if target.dtype is DType.FLOAT32 else "QUANTIZE", [source], [target])
-    op.version = required_version(op)
-    return op
-
-
-def _is_convertible(tensor: Tensor) -> bool:
-    quant = tensor.quant
-    return (
-        tensor.dtype in IO_TYPES[1:]
-        and quant is not None
-        and not quant.per_channel
-        and quant.scale > 0
-    )
-
-
-def _is_requantize(op: Op) -> bool:
-    return (
-        op.kind == "QUANTIZE"
-        and not op.is_opaque
-        and _is_convertible(op.input(0))
-        and _is_convertible(op.out)
-    )
-
-
-def _is_shim(op: Op) -> bool:
-    """Whether an op only moves between int8 and uint8."""
-    if not _is_requantize(op) or {op.input(0).dtype, op.out.dtype} != _EIGHT_BITS:
+def _converts(op: Op) -> bool:
+    """Shapes do not matter here, so it may be an op that is opaque to rules."""
+    if op.kind not in ("QUANTIZE", "DEQUANTIZE"):
         return False
-    return _regrid(op.input(0), op.out.dtype) == op.out.quant
+    is_unary = len(op.inputs) == len(op.operands) == len(op.outputs) == 1
+    return is_unary and not any(t.is_constant or t.is_variable for t in (op.input(0), op.out))
+
+
+def _adapts(outer: Tensor, inner: Tensor) -> bool:
+    """Whether `outer` holds the very values of `inner`, in another type."""
+    if not _has_grid(inner) or outer.dtype not in IO_TYPES or outer.dtype is inner.dtype:
+        return False
+    is_wide_enough = outer.dtype.bits >= inner.dtype.bits
+    return is_wide_enough and outer.encoding == (outer.dtype, _regrid(inner, outer.dtype))
+
+
+def _detach(port: Port, boundary: _Boundary) -> list[Tensor]:
+    """Part the edge from all ops, and return the cores."""
+    graph, edge = port.graph, port.tensor
+    inner = edge.like(edge.shape)  # for the ops that go on using the old type
+    inner.declared = edge.declared
+    graph.substitute(edge, inner)
+    for op in boundary.adaptors:
+        if port.side == "input" or not op.out.readers:
+            graph.remove(op)
+    return boundary.cores if boundary.adaptors else [inner]
+
+
+def _attach(port: Port, core: Tensor, can_merge: bool) -> None:
+    """Let the edge take the core's place, or else convert between them."""
+    graph, edge = port.graph, port.tensor
+    if can_merge and core not in (*graph.inputs, *graph.outputs):
+        graph.substitute(core, edge)
+        for op in (*edge.readers, edge.producer):
+            if isinstance(op, Op) and op.kind == "QUANTIZE" and _converts(op):
+                op.version = max(op.version, required_version(op))
+        return
+    path = [edge, core] if port.side == "input" else [core, edge]
+    if path[1].dtype is not DType.FLOAT32 and not _have_kernels(graph, edge.dtype, core.dtype):
+        unsigned = edge if edge.dtype is DType.UINT8 else core
+        path.insert(1, Tensor(DType.INT8, core.shape, _regrid(unsigned, DType.INT8)))
+        path[1].declared = core.declared
+    for source, target in pairwise(path):
+        op = Op("DEQUANTIZE" if target.dtype is DType.FLOAT32 else "QUANTIZE", [source], [target])
+        op.version = required_version(op)
+        graph.add(op, _RANKS[port.side])
+
+
+def _have_kernels(graph: Graph, *pair: DType) -> bool:
+    """Whether one QUANTIZE joins two types wherever `graph` runs. If not, two do, through int8.
+
+    TFLite Micro pairs uint8 with int8 alone, and LiteRT cannot go from int16 to uint8.
+    """
+    if DType.UINT8 not in pair or DType.INT8 in pair:
+        return True
+    suits_micro = all(op.is_custom or runs_on_micro(op) for op in graph.ops)
+    return DType.INT16 not in pair and not suits_micro
+
+
+def _has_grid(tensor: Tensor) -> bool:
+    """Whether it has an integer type of ours, with one scale and zero point."""
+    quant = tensor.quant
+    if quant is None or not tensor.is_quantized or tensor.dtype not in IO_TYPES:
+        return False
+    return not quant.per_channel and quant.scale > 0
 
 
 def _regrid(core: Tensor, dtype: DType) -> Quant | None:
     """The quantization with which `dtype` covers the values of `core`."""
-    if dtype is DType.FLOAT32 or core.quant is None:
+    quant = core.quant
+    if dtype is DType.FLOAT32 or quant is None:
         return None
     if dtype is core.dtype:
-        return core.quant
-    if dtype is DType.INT16:  # whose zero point must be 0, so it spans 255 steps either way
-        return Quant.of(core.quant.scale / 128)
+        return quant
+    if dtype is DType.INT16:  # finer steps would only round each input twice
+        return Quant.of(quant.scale)
     if core.dtype is DType.INT16:
-        return Quant.of(core.quant.scale * 256, 128 * (dtype is DType.UINT8))
-    return Quant.of(
-        core.quant.scale, core.quant.zero_point + (128 if dtype is DType.UINT8 else -128)
-    )
+        return Quant.of(quant.scale * 256, 128 if dtype is DType.UINT8 else 0)
+    return Quant.of(quant.scale, quant.zero_point + (128 if dtype is DType.UINT8 else -128))
 
 
-def _why_not(port: Port, core: Tensor) -> str:
-    if core.dtype is not DType.FLOAT32:
+def _why_no_grid(port: Port) -> str:
+    edge = port.tensor
+    if edge.dtype is not DType.FLOAT32:
+        if edge.dtype not in IO_TYPES:
+            return "only float32 and quantized int8, uint8 and int16 can be converted"
         return "it has no single scale and zero point"
     if port.side == "output":
-        return f"{core.producer.label if core.producer else 'the model'} gives it as float"
-    readers = [op.label for op in core.readers if isinstance(op, Op) and op.kind != "QUANTIZE"]
-    return f"{readers[0]} reads it as float" if readers else "it is quantized in more than one way"
+        if not (op := edge.producer) or not _converts(op):
+            return f"{op.label if op else 'the model'} gives it as float"
+        return f"it comes from {op.input(0).dtype.label} without a single scale and zero point"
+    for reader in edge.readers:
+        if isinstance(reader, Op) and reader.kind != "QUANTIZE":
+            return f"{reader.label} reads it as float"
+    if len(edge.readers) > 1:
+        return "it is quantized in more than one way"
+    return "it is not quantized to int8, uint8 or int16 with a single scale and zero point"
