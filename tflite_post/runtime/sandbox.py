@@ -2,7 +2,8 @@
 
 In the child, each call into an interpreter is a numbered step. If the child dies, the function
 is run again in a new one, where the fatal step raises `RunError` in place of running. So to the
-function, a crash or a hang is an ordinary exception.
+function, a crash or a hang is an ordinary exception. After `MOST_DEATHS` of them, all later steps
+raise it too, so that the function still comes to an end.
 
 This module imports nothing heavy, so that a child can start while its parent imports numpy.
 """
@@ -14,16 +15,21 @@ import faulthandler
 import gc
 import os
 import pickle
+import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import IO, Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from tflite_post.errors import RequestError
+
+if TYPE_CHECKING:
+    from io import BufferedReader, BufferedWriter
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +39,9 @@ _BOOT = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
     f"from {__name__} import serve; serve(sys.argv[1])"
 )
+_KILLED = (-9, -15)  # by SIGKILL or SIGTERM, which are no doing of an interpreter's
+WAY_OUT = " --no-validate does without the check."
+_LOST = "a child process {}." + WAY_OUT
 
 
 class RunError(Exception):
@@ -41,15 +50,18 @@ class RunError(Exception):
 
 class _Child:
     def __init__(self, preload: str = __name__) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, preload, *map(os.path.abspath, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        )
-        self.requests = cast("IO[bytes]", self.process.stdin)
-        self.replies = cast("IO[bytes]", self.process.stdout)
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable or "", "-c", _BOOT, preload, *map(os.path.abspath, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            )
+        except OSError as error:
+            raise RequestError(_LOST.format(f"could not start: {error.strerror}")) from None
+        self.requests = cast("BufferedWriter", self.process.stdin)
+        self.replies = cast("BufferedReader", self.process.stdout)
         _alive.add(self)
 
     def call(self, job: object, fatal: dict[int, str]) -> tuple[bool, Any] | None:
@@ -61,12 +73,13 @@ class _Child:
             while (message := pickle.load(self.replies))[0] == "step":
                 step, deadline = message[1], time.monotonic() + 0.9 * message[2]
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            if step is None or step in fatal or len(fatal) >= MOST_DEATHS:
-                raise RequestError(
-                    "the process that runs the interpreter died or could not start. "
-                    "It may have run out of memory; --no-validate does without the check."
-                ) from None
             late = time.monotonic() > deadline
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(1)
+            if self.process.returncode in _KILLED:
+                raise RequestError(_LOST.format("was killed, perhaps for lack of memory")) from None
+            if step is None or step in fatal:
+                raise RequestError(_LOST.format("died")) from None
             fatal[step] = "it did not finish in time" if late else "it crashed the interpreter"
             return None
         return message[0] == "returned", message[1]
@@ -78,6 +91,12 @@ class _Child:
             with suppress(OSError):
                 pipe.close()
         self.process.wait()
+
+    def disown(self) -> None:
+        """After a fork. The raw pipes take no lock, which a thread that is gone may hold."""
+        self.requests.raw.close()
+        self.replies.raw.close()
+        self.process.poll()  # finds that it is not ours, and so never warns of it
 
 
 _alive: set[_Child] = set()
@@ -121,22 +140,24 @@ def shut_down() -> None:
         child.process.terminate()
     for child in list(_alive):
         child.stop()
-    _forget()
+    _idle.clear()
 
 
-def _forget() -> None:
+def _disown_all() -> None:
+    for child in _alive:
+        child.disown()
     _alive.clear()
     _idle.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 class _Job:
     """The child's side of the job in hand."""
 
-    replies: IO[bytes]
+    replies: BufferedWriter
     fatal: dict[int, str]
     steps = 0
 
@@ -152,6 +173,8 @@ def step(seconds: float) -> Iterator[None]:
     _Job.steps += 1
     if _Job.steps in _Job.fatal:
         raise RunError(_Job.fatal[_Job.steps])
+    if len(_Job.fatal) >= MOST_DEATHS and _Job.steps > max(_Job.fatal):
+        raise RunError(f"the interpreter was given up after {MOST_DEATHS} crashes or hangs")
     _Job.send("step", _Job.steps, seconds)
     faulthandler.dump_traceback_later(seconds, exit=True)  # needs no GIL, and no parent
     try:
@@ -166,12 +189,22 @@ def serve(preload: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     _Job.replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # interpreters print
+    if hasattr(select, "poll"):
+        threading.Thread(target=_end_with_parent, daemon=True).start()
     import_module(preload)
     gc.freeze()
     with suppress(EOFError):
         while True:
             _run_job()
             gc.collect()
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot end us, but its pipe hangs up."""
+    requests = select.poll()
+    requests.register(sys.stdin, select.POLLHUP)
+    requests.poll()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 def _run_job() -> None:

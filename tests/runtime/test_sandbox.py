@@ -1,0 +1,76 @@
+import os
+import signal
+import sys
+
+import pytest
+
+import tflite_post
+from tests.runtime import troubles
+from tflite_post.runtime import sandbox
+
+
+def three_steps(fatal_signal):
+    outcomes = []
+    for number in range(3):
+        try:
+            with sandbox.step(60):
+                print("an interpreter's chatter", flush=True)
+                if number == 1:
+                    os.kill(os.getpid(), fatal_signal)
+            outcomes.append("ran")
+        except sandbox.RunError as error:
+            outcomes.append(str(error))
+    return outcomes
+
+
+def test_a_crash_is_an_exception_in_its_own_step_alone():
+    assert sandbox.call(three_steps, signal.SIGSEGV) == ["ran", "it crashed the interpreter", "ran"]
+
+
+def crash_at_every_step(count):
+    reasons = []
+    for _ in range(count):
+        try:
+            with sandbox.step(60):
+                os.abort()
+        except sandbox.RunError as error:
+            reasons.append("given up" in str(error))
+    return reasons
+
+
+def test_a_function_ends_however_often_it_crashes():
+    given_up = sandbox.call(crash_at_every_step, sandbox.MOST_DEATHS + 2)
+    assert given_up == [False] * sandbox.MOST_DEATHS + [True] * 2
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_a_kill_from_outside_is_not_blamed_on_the_model(name):
+    with pytest.raises(tflite_post.RequestError, match="was killed"):
+        sandbox.call(three_steps, signal.Signals[name])
+
+
+def test_a_child_outlives_an_exception_and_is_replaced_once_dead():
+    first = sandbox.call(os.getpid)
+    with pytest.raises(ValueError, match="invalid literal"):
+        sandbox.call(int, "x")
+    assert sandbox.call(os.getpid) == first != os.getpid()
+    os.kill(first, signal.SIGKILL)
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+    assert sandbox.call(os.getpid) != first
+
+
+def test_says_so_where_no_child_can_start(monkeypatch, tmp_path):
+    sandbox.shut_down()
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    with pytest.raises(tflite_post.RequestError, match=r"could not start.*--no-validate"):
+        tflite_post.optimize(troubles.healthy())
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [(troubles.endless, "did not finish in time"), (troubles.crashing, "crashed the interpreter")],
+)
+def test_a_model_that_does_not_run_gets_a_plain_verdict(build, cause):
+    check = tflite_post.optimize(build(), timeout=0.3).report.check
+    assert check.verdict == "partly checked"
+    assert cause in str(check)

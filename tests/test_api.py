@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tflite
+
+import tflite_post
+from tests import oracle
+from tests.nets import Net
+from tests.runtime.troubles import healthy
+
+MODEL = healthy()
+
+
+def test_every_form_of_model_gives_the_same_bytes(tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(MODEL)
+    forms = [bytearray(MODEL), memoryview(MODEL), path, str(path), tflite.Model.GetRootAs(MODEL)]
+    expected = bytes(tflite_post.optimize(MODEL))
+    assert "RELU" not in oracle.op_names(expected)
+    assert {bytes(tflite_post.optimize(form)) for form in forms} == {expected}
+
+
+def test_a_result_does_not_follow_the_buffer_that_it_came_from():
+    buffer = bytearray(MODEL)
+    result = tflite_post.optimize(buffer)
+    buffer[:] = bytes(len(buffer))
+    assert bytes(result) == bytes(tflite_post.optimize(MODEL))
+
+
+@pytest.mark.parametrize(
+    "given", ["UINT8", np.uint8, np.dtype("uint8"), ["in0=uint8"], {"input0": np.uint8}], ids=str
+)
+def test_takes_types_in_any_form(given):
+    result = tflite_post.optimize(MODEL, input_type=given)
+    assert oracle.interpreter(result).get_input_details()[0]["dtype"] is np.uint8
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "error", "message"),
+    [
+        (42, {}, tflite_post.UsageError, "bytes, a path or a tflite.Model, not int"),
+        (b"", {}, tflite_post.ModelError, "empty"),
+        ("absent.tflite", {}, tflite_post.ModelError, "absent.tflite: cannot be read"),
+        (MODEL, {"input_type": np.float64}, tflite_post.UsageError, "not 'float64'"),
+        (MODEL, {"input_type": ["int8", "uint8"]}, tflite_post.UsageError, "two types"),
+    ],
+    ids=["int", "empty", "absent", "float64", "two types"],
+)
+def test_errors_name_their_cause(model, options, error, message):
+    with pytest.raises(error, match=message):
+        tflite_post.optimize(model, **options)
+
+
+def test_a_report_prints_as_json_on_request():
+    report = tflite_post.optimize(MODEL, json=True).report
+    assert json.loads(str(report)) == report.to_dict()
+
+
+def test_threads_each_get_their_own_answer():
+    def model(seed):
+        net = Net(seed=seed)
+        return net.bytes(net.conv(net.x))
+
+    seeds = [0, 1, 1, 0, 2, 0]
+    with ThreadPoolExecutor(3) as pool:
+        found = pool.map(lambda seed: bool(tflite_post.compare(model(0), model(seed))), seeds)
+    assert list(found) == [seed == 0 for seed in seeds]
+
+
+SCRIPT = """
+import os, sys, tflite_post
+def report():
+    print(tflite_post.optimize(sys.argv[1]).report.check.verdict, flush=True)
+report()
+if not os.fork():
+    report()
+    sys.exit()
+os.wait()
+report()
+"""
+
+
+def test_an_unguarded_script_may_fork_and_ends_without_a_warning(tmp_path, pytestconfig):
+    (tmp_path / "model.tflite").write_bytes(MODEL)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run(
+        [sys.executable, "-W", "always::ResourceWarning", "script.py", "model.tflite"],
+        cwd=tmp_path,
+        env={"PYTHONPATH": str(pytestconfig.rootpath)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "identical\n" * 3, "")
