@@ -10,7 +10,6 @@ from tflite_post.edits import names
 from tflite_post.edits.io_types import set_io_types
 from tflite_post.edits.upkeep import Upkeep, frozen_reason, is_sealed
 from tflite_post.format import Image, read, write
-from tflite_post.ir import Model
 from tflite_post.options import Options
 from tflite_post.report import Report, Summary
 from tflite_post.rewrite.driver import Log, Policy, rewrite
@@ -50,17 +49,21 @@ def _attempt(original: Image, options: Options, slack: int) -> tuple[Outcome, bo
         Log(),
     )
 
-    notes = _edit(model, options, frozen)
-    was_asked = any(graph.is_edited for graph in model.graphs)
+    target = Target(model, options.target)
+    policy = Policy(target, options.lossy, options.disabled, options.explain, slack)
+    rules = () if frozen else options.catalogue
+
+    rewrite(model, rules, policy, log)
+    # Types come after the rules, which may have removed a reader that stood in the way.
+    edits = model.edits
+    notes = set_io_types(model, options.types, options.strip_io, frozen)
+    if was_asked := model.edits > edits:
+        rewrite(model, rules, policy, log)
     if frozen:
-        notes.append(f"The graph and memory plan stay as they are: {frozen}.")
-    else:
-        policy = Policy(
-            Target(model, options.target), options.lossy, options.disabled, options.explain, slack
-        )
-        rewrite(model, options.catalogue, policy, log)
+        kept = "Every byte stays as it is" if is_sealed(model) else "The graph and memory plan stay"
+        notes.append(f"{kept}: {frozen}.")
     notes += upkeep.finish()
-    for graph in (graph for graph in model.graphs if graph.is_edited):
+    for graph in (graph for graph in model.graphs if graph.edits):
         declare_new_shapes(graph)
         names.name_new_tensors(graph)
     if options.strip_names:
@@ -74,7 +77,3 @@ def _attempt(original: Image, options: Options, slack: int) -> tuple[Outcome, bo
         for graph in model.graphs * options.validate
     ]
     return Outcome(image, report, lineages), was_asked
-
-
-def _edit(model: Model, options: Options, frozen: str | None) -> list[str]:
-    return set_io_types(model, options.types, options.strip_io, frozen)

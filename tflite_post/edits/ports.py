@@ -22,7 +22,9 @@ class Port(NamedTuple):
         return (self.tensor.name, *self.keys)
 
     def __str__(self) -> str:
-        return f"{self.side} '{self.tensor.name}'"
+        if name := next(filter(None, self.names), None):
+            return f"{self.side} '{name}'"
+        return f"{self.side} {ends(self.graph, self.side).index(self.tensor)}"
 
 
 def ends(graph: Graph, side: Side) -> list[Tensor]:

@@ -55,7 +55,7 @@ class Upkeep:
     def finish(self) -> Iterator[str]:
         """Yields a note for each thing that users should know."""
         model = self.model
-        if any(graph.is_edited for graph in model.graphs):
+        if model.edits:
             self._update_runtime_version()
             if model.get_metadata(indexed_metadata.MEMORY_PLAN) is not None:
                 yield from self._drop(indexed_metadata.MEMORY_PLAN, "it planned other tensors")

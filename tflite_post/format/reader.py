@@ -146,7 +146,7 @@ class _Reader:
         graph.inputs = [known[index] for index in file.ints(inputs)]
         graph.set_outputs([known[index] for index in file.ints(outputs)])
         graph.debug_index = debug
-        graph.is_edited = False
+        graph.edits = 0
 
     def tensor(self, known: dict[int, Tensor], origin: int, fields: list[int]) -> None:
         (shape, dtype, buffer, name, quant, variable, sparsity, signature, has_rank, variants,

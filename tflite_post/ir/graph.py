@@ -19,7 +19,7 @@ class Graph:
         self.ops: dict[Op, int] = {}
         self.control_edges: list[tuple[Op, Op]] = []
         self.debug_index = -1
-        self.is_edited = False
+        self.edits = 0  # since it was read
 
     @classmethod
     def borrowing(
@@ -38,7 +38,7 @@ class Graph:
                 tensor.readers[op] = None
         for tensor in op.outputs:
             tensor.producer = op
-        self.is_edited = True
+        self.edits += 1
 
     def remove(self, op: Op) -> None:
         del self.ops[op]
@@ -47,7 +47,7 @@ class Graph:
         for tensor in op.outputs:
             if tensor.producer is op:
                 tensor.producer = None
-        self.is_edited = True
+        self.edits += 1
 
     def set_outputs(self, outputs: Sequence[Tensor]) -> None:
         for tensor in self.outputs:
@@ -55,7 +55,7 @@ class Graph:
         self.outputs = list(outputs)
         for tensor in outputs:
             tensor.readers[self] = None
-        self.is_edited = True
+        self.edits += 1
 
     def redirect(self, old: Tensor, new: Tensor) -> None:
         """Make every op that reads `old` read `new`. The graph's outputs stay."""
@@ -63,7 +63,7 @@ class Graph:
             reader.inputs = tuple(new if tensor is old else tensor for tensor in reader.inputs)
             del old.readers[reader]
             new.readers[reader] = None
-        self.is_edited = True
+        self.edits += 1
 
     def substitute(self, old: Tensor, new: Tensor) -> None:
         """Make the op that writes `old` write `new`, and its readers follow."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.quantization import is_per_tensor, is_same_grid
 from tflite_post.ir import Activation, DType, Tensor
-from tflite_post.rewrite import Fidelity, View, redo, require, require_unshared, rule
+from tflite_post.rewrite import Fidelity, Proposal, View, redo, require, require_unshared, rule
 from tflite_post.rules.saturation import merged_activation
 from tflite_post.views import Activated, trails
 
@@ -79,12 +79,14 @@ def remove_round_trip(quantize: Quantize) -> Tensor | None:
     return None
 
 
-@rule(Fidelity.EXACT)
-def remove_shim(shim: Quantize, reader: QuantizedReader) -> Tensor | None:
+@rule(Fidelity.ROUNDING)
+def remove_shim(shim: Quantize, reader: QuantizedReader) -> Proposal | None:
     """int8 -> uint8 -> int8  =>  nothing"""
     if not is_same_grid(shim.x, shim.out):
         return None
-    return shim.x if shim.x.encoding == reader.out.encoding else redo(reader.op, {0: shim.x})
+    value = shim.x if shim.x.encoding == reader.out.encoding else redo(reader.op, {0: shim.x})
+    # DEQUANTIZE multiplies the zero point out, so its last bit depends on it.
+    return Proposal(reader.op, {reader.out: value}, is_exact=reader.op.kind == "QUANTIZE")
 
 
 @rule(Fidelity.LOSSY)

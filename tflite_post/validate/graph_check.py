@@ -28,7 +28,7 @@ Feeds = Mapping[Tensor, Array]
 
 _STATEFUL_STEPS = 3
 _CHEAP_MACS = 50_000_000
-_HOPELESS = ("unresolved custom op", "Select TensorFlow op", "did not finish in time")
+_HOPELESS = ("unresolved custom op", "Select TensorFlow op", "crashed", "did not finish in time")
 
 
 class GraphCheck:
