@@ -52,6 +52,7 @@ class Options(CheckOptions):
     strip_io: bool = False
     input_type: Types = None
     output_type: Types = None
+    strip_lce_dequantize: bool = False
     strip_names: bool = False
     target: str = "portable"
     only: Names = ()

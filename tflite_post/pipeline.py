@@ -8,6 +8,7 @@ from tflite_post.analysis.inference import analyze, declare_new_shapes
 from tflite_post.analysis.targets import Target
 from tflite_post.edits import names
 from tflite_post.edits.io_types import set_io_types
+from tflite_post.edits.larq import strip_lce_dequantize
 from tflite_post.edits.upkeep import Upkeep, frozen_reason, is_sealed
 from tflite_post.format import Image, read, write
 from tflite_post.options import Options
@@ -57,6 +58,7 @@ def _attempt(original: Image, options: Options, slack: int) -> tuple[Outcome, bo
     # Types come after the rules, which may have removed a reader that stood in the way.
     edits = model.edits
     notes = set_io_types(model, options.types, options.strip_io, frozen)
+    notes += strip_lce_dequantize(model) if options.strip_lce_dequantize else []
     if was_asked := model.edits > edits:
         rewrite(model, rules, policy, log)
     if frozen:

@@ -22,7 +22,8 @@ def crashing():
     net = Net()
     weights, _ = net.parameters(net.x, (1, 3, 3, 4), 3)
     options = {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1}
-    return net.bytes(net.op("DEPTHWISE_CONV_2D", net.x, weights, **options))
+    y = net.op("DEPTHWISE_CONV_2D", net.x, weights, **options)
+    return net.bytes(net.gelu(y))  # which keeps TFLite Micro from running it
 
 
 def endless():

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from tflite_post.analysis import flex, larq
 from tflite_post.analysis.kinds import IMPURE
 from tflite_post.format.leaves import OP_CODES
 from tflite_post.ir import DType, Op
 
+_PURE = {*OP_CODES, *flex.SHAPE_RULES, *larq.SHAPE_RULES} - IMPURE
 _HANDLES = (DType.RESOURCE, DType.VARIANT)
 
 
 def is_pure(op: Op) -> bool:
     """Whether an op may be folded, merged, moved or dropped. An unknown one may not."""
-    if op.kind not in OP_CODES or op.kind in IMPURE or op.options.graphs or not op.outputs:
+    if op.kind not in _PURE or op.options.graphs or not op.outputs:
         return False
     return not touches_state(op)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tflite_post.analysis import flex, larq
 from tflite_post.analysis.arithmetic import ON_SHAPES, shape_arithmetic
 from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.operands import entries
@@ -19,6 +20,8 @@ from tflite_post.analysis.shapes import SHAPE_RULES
 from tflite_post.ir import Declared, DType, Graph, Model, Op, Shape, Tensor, is_static
 
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
+_RULES = {**SHAPE_RULES, **flex.SHAPE_RULES, **larq.SHAPE_RULES}
+_FIRST_ARGUMENT = {"WHILE": 0, "STABLEHLO_COMPOSITE": 0, "IF": 1, "STABLEHLO_CASE": 1}
 _SIZE_TYPES = (DType.INT32, DType.INT64)
 
 
@@ -41,10 +44,10 @@ def infer(op: Op) -> str | None:
 
 
 def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
-    rule = SHAPE_RULES.get(op.kind)
+    rule = _RULES.get(op.kind)
     if rule is None:
         return [_declared(op, tensor) for tensor in op.outputs]
-    if op.options.table and ROWS[op.kind][0] not in ("-", op.options.table):
+    if op.options.table and not op.is_custom and ROWS[op.kind][0] not in ("-", op.options.table):
         raise ValueError("it has the options of another op")
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
@@ -101,10 +104,15 @@ def refresh(ops: Iterable[Op]) -> None:
 def analyze(model: Model) -> dict[Op, str]:
     """Infer all graphs. Returns the ops that cannot take their inputs, each with the reason."""
     analysis = _Analysis(model)
-    for graph in (*model.entries, *model.graphs):
+    for graph in model.by_calls():
         if graph not in analysis.seen:
             analysis.graph(graph)
     return analysis.faults
+
+
+def arguments(op: Op) -> list[Tensor]:
+    """What an op passes to the graphs that it calls, where it passes its inputs on."""
+    return op.operands[_FIRST_ARGUMENT.get(op.kind, len(op.inputs)) :]
 
 
 class _Analysis:
@@ -132,8 +140,8 @@ class _Analysis:
         callees = op.options.graphs
         if len(self.active) > self.MOST_NESTING or set(callees) & set(self.active):
             return
-        given = [tensor.shape for tensor in op.operands[op.kind in ("IF", "STABLEHLO_CASE") :]]
-        if op.kind not in ("WHILE", "IF", "STABLEHLO_COMPOSITE", "STABLEHLO_CASE"):
+        given = [tensor.shape for tensor in arguments(op)]
+        if op.kind not in _FIRST_ARGUMENT:
             return
         for callee in callees:
             self.feed(callee, given)

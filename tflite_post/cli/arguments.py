@@ -73,6 +73,8 @@ def _optimize(command: ArgumentParser) -> None:
             help=f"float32, int8, uint8 or int16, for one {side} or all; repeatable",
         )
 
+    add("--strip-lce-dequantize", action="store_true", help="return a Larq model's packed bits")
+
     add = command.add_argument_group("rewriting").add_argument
     add(
         "--target",

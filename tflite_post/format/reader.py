@@ -145,6 +145,10 @@ class _Reader:
         graph.name = file.text(name) if name else None
         graph.inputs = [known[index] for index in file.ints(inputs)]
         graph.set_outputs([known[index] for index in file.ints(outputs)])
+        for tensor in known.values():
+            # A file cannot give a constant zero bytes, so an empty one looks unwritten.
+            if 0 in (tensor.shape or ()) and not (tensor.producer or tensor in graph.inputs):
+                tensor.data = tensor.data or Buffer(b"")
         graph.debug_index = debug
         graph.edits = 0
 

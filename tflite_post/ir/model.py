@@ -47,6 +47,21 @@ class Model:
         """The graphs that users call: the first, and those with a signature."""
         return list(dict.fromkeys([self.graphs[0], *(s.graph for s in self.signatures)]))
 
+    def reachable(self, roots: Sequence[Graph]) -> list[Graph]:
+        """These graphs and all that they call, each after a caller."""
+        found = dict.fromkeys(roots)
+        pending = list(found)
+        for graph in pending:
+            for callee in (callee for op in graph.ops for callee in op.options.graphs):
+                if callee not in found:
+                    found[callee] = None
+                    pending.append(callee)
+        return pending
+
+    def by_calls(self) -> list[Graph]:
+        """All graphs, from the entries on."""
+        return list(dict.fromkeys([*self.reachable(self.entries), *self.graphs]))
+
     def signatures_of(self, graph: Graph) -> list[Signature]:
         return [signature for signature in self.signatures if signature.graph is graph]
 

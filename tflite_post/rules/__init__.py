@@ -9,8 +9,10 @@ from tflite_post.rules import (
     clamps,
     constants,
     dilation,
+    flex,
     folds,
     joins,
+    larq,
     layout,
     pads,
     quantization,
@@ -34,6 +36,8 @@ FAMILIES = (
     pads,
     joins,
     dilation,
+    larq,
+    flex,
     layout,
 )
 RULES: tuple[Rule, ...] = tuple(

@@ -5,14 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
+from typing import Any
+
+import numpy as np
 
 from tflite_post.analysis.effects import is_pure
 from tflite_post.format import Image, read, write
 from tflite_post.ir import Array, Graph, Model, Op, Tensor
+from tflite_post.runtime import flex_kernels, larq_kernels
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Engine, Kernels
 
+NO_INPUT = "an op before it did not run"
 _FAILED_OP = re.compile(r"Node number (\d+)")
+_KERNELS: dict[str, Callable[..., Any]] = {**flex_kernels.KERNELS, **larq_kernels.KERNELS}
+
+
+def has_stand_in_kernel(op: Op) -> bool:
+    return op.kind in _KERNELS
 
 
 def excerpt(ops: Sequence[Op], outputs: Sequence[Tensor] = ()) -> tuple[Graph, Image]:
@@ -52,8 +62,25 @@ class Pieces:
                 self._run_builtins(list(group))
             else:
                 for op in group:
-                    self._fail(op, f"{op.label} cannot be run on its own")
+                    self._run_other(op)
         return self
+
+    def _run_other(self, op: Op) -> None:
+        if not has_stand_in_kernel(op):
+            return self._fail(op, f"{op.label} cannot be run on its own")
+        found = [self.values.get(tensor, tensor.value) for tensor in op.operands]
+        try:
+            if any(value is None for value in found):
+                raise ValueError(NO_INPUT)
+            result = _KERNELS[op.kind](op, *found)
+            for tensor, value in zip(
+                op.outputs, result if len(op.outputs) > 1 else [result], strict=True
+            ):
+                self.values[tensor] = np.asarray(
+                    value, tensor.dtype.numpy if tensor.dtype.is_plain else None
+                )
+        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+            self._fail(op, str(error))
 
     def _fail(self, op: Op, reason: str) -> None:
         self.failures[op] = reason
@@ -84,7 +111,7 @@ class Pieces:
                 runnable.append(op)
                 coming.update(op.outputs)
             else:
-                self._fail(op, "an op before it did not run")
+                self._fail(op, NO_INPUT)
         return runnable
 
     def _invoke(self, ops: list[Op]) -> None:

@@ -39,6 +39,11 @@ _BOOT = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
     f"from {__name__} import serve; serve(sys.argv[1])"
 )
+# Page faults are much of a short run, so glibc is asked for large pages, and to reuse memory.
+_MEMORY_SETTINGS = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432"
+    ":glibc.malloc.trim_threshold=268435456"
+}
 _KILLED = (-9, -15)  # by SIGKILL or SIGTERM, which are no doing of an interpreter's
 WAY_OUT = " --no-validate does without the check."
 _LOST = "a child process {}." + WAY_OUT
@@ -56,7 +61,7 @@ class _Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                env={**_MEMORY_SETTINGS, **os.environ, "OPENBLAS_NUM_THREADS": "1"},
             )
         except OSError as error:
             raise RequestError(_LOST.format(f"could not start: {error.strerror}")) from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from importlib import import_module
 from importlib.util import find_spec
@@ -24,6 +25,7 @@ _PACKAGES = {
 class Kernels(Enum):
     BUILTIN = "the builtin kernels"
     DEFAULT = "the default delegate"
+    OWN = "the builtin kernels and our own"
     MICRO = "TFLite Micro"
 
 
@@ -71,13 +73,23 @@ class Session:
         with step(self.timeout):
             self.interpreter.get_signature_runner(key)(**feeds)
 
-    def read(self, number: int, graph: int = 0) -> Array | None:
-        """A copy of a tensor, or None where Python cannot have one."""
+    def read(self, number: int, graph: int = 0, borrow: bool = False) -> Array | None:
+        """A copy of a tensor or a borrowed view, or None where Python cannot have it."""
         try:
+            if borrow and not graph:
+                return np.asarray(self.interpreter.tensor(number)())
             value: Array = np.asarray(self.interpreter.get_tensor(number, graph))
         except ValueError:
-            return None
+            return self._if_empty(number, graph)
         return value
+
+    def _if_empty(self, number: int, graph: int) -> Array | None:
+        """An empty tensor has no memory to read. The public call would list all tensors."""
+        with suppress(ValueError):
+            details = self.interpreter._get_tensor_details(number, graph)
+            if 0 in details["shape"]:
+                return np.zeros(details["shape"], details["dtype"])
+        return None
 
 
 class MicroSession(Session):
@@ -101,7 +113,7 @@ class MicroSession(Session):
     def run_signature(self, key: str, feeds: Mapping[str, Array]) -> None:
         raise RunError("TFLite Micro runs only the first graph")
 
-    def read(self, number: int, graph: int = 0) -> Array | None:
+    def read(self, number: int, graph: int = 0, borrow: bool = False) -> Array | None:
         try:
             return np.array(self.interpreter.GetTensor(number, graph)["tensor_data"])
         except (RuntimeError, ValueError):

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeGuard
 from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Graph, Model, Op, Tensor
 from tflite_post.rewrite import Fidelity
+from tflite_post.validate.verdict import Check
 
 Touched = Mapping[int, set[tuple[str, Fidelity]]]
 """The rules that touched each op of the original, by its number."""
@@ -64,8 +65,9 @@ def by_lineage(a: Model, b: Model, lineages: Sequence[Lineage]) -> Iterator[Pair
         yield pair
 
 
-def by_names(a: Model, b: Model, faults: list[str], left_out: list[str]) -> Iterator[Pair]:
+def by_names(a: Model, b: Model, outcome: Check) -> Iterator[Pair]:
     """Pairs any two models, and notes where their interfaces disagree."""
+    faults, left_out = outcome.faults, outcome.left_out
     graphs = dict(zip(b.graphs, a.graphs, strict=False)) if len(a.graphs) == len(b.graphs) else {}
     graphs[b.graphs[0]] = a.graphs[0]
     ours, theirs = ({signature.key: signature for signature in m.signatures} for m in (a, b))

@@ -1,208 +1,112 @@
-"""The stretches in which two graphs differ, each between tensors that both have."""
+"""Runs each changed stretch on the original's own tensors at its start.
+
+Error then cannot pile up, so the tolerance stays tight, and a jump in an argmax raises no alarm.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import numpy as np
 
 from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
-from tflite_post.runtime.pieces import Pieces
+from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine
-from tflite_post.validate.measure import OVERFLOWED, convert, tamed
-from tflite_post.validate.pairing import Pair, unpacks
-from tflite_post.validate.verdict import Gap
+from tflite_post.validate.differences import Differences, Stretch
+from tflite_post.validate.measure import OVERFLOWED, convert, is_informative, measure, tamed
 
 Values = Callable[[Tensor], "Array | None"]
 
 
-class Stretch:
-    """The ops that give `a` in the original, and those that give `b` in its place."""
-
-    def __init__(self, a: Tensor, ops_a: list[Op], b: Tensor, ops_b: list[Op]) -> None:
-        self.a, self.ops_a, self.b, self.ops_b = a, ops_a, b, ops_b
-        self.rules: list[str] = []
-        self.fidelity = Fidelity.EXACT
-        self.gap: Gap | None = None
-        self.was_run = False
-        self.is_broken = False  # only the original's side runs, or it holds a changed unknown op
-        self.obstacle = "its result was never a number"
-
-    def excused(self, values: Mapping[Tensor, Array]) -> Array | None:
-        """Elements that a rewrite may change: no numbers on the way, or saturated if lossy."""
-        mask = None
-        inner = [t for op in self.ops_a for t in op.outputs if t is not self.a and t in values]
-        for tensor in (t for t in inner if values[t].size == values[self.a].size):
-            value, here = values[tensor].ravel(), None
-            if tensor.dtype.is_float:
-                here = ~(np.abs(value.astype(np.float32, copy=False)) < OVERFLOWED)
-            elif tensor.quant and tensor.is_quantized and self.fidelity is Fidelity.LOSSY:
-                # An end of the range that stands for zero is a RELU, which has to stay.
-                here = np.isin(
-                    value, [e for e in tensor.dtype.limits if e != tensor.quant.zero_point]
-                )
-            if here is not None:
-                mask = here if mask is None else mask | here
-        return mask
-
-
-class Differences:
-    """Sorts the ops of `pair.b` into those that the original has too, and stretches."""
-
-    def __init__(self, pair: Pair, graphs: Mapping[Graph, Graph], default: Fidelity) -> None:
-        self.pair, self.graphs, self.default = pair, graphs, default
-        self.anchors_b: Collection[Tensor] = {*pair.twins, *pair.b.inputs}
-        self.anchors_a: Collection[Tensor] = {*pair.twins.values(), *pair.a.inputs}
-        self.stretches: list[Stretch] = []
-        self.changed: list[Op] = []
-        self.faults: list[str] = []
-        effects = iter([op for op in pair.a.ops if not op.outputs])
-        for op in pair.b.ops:
-            self._classify(op, next(effects, None) if not op.outputs else self._counterpart(op))
-        for tensor in pair.b.outputs:
-            if tensor.is_constant and tensor in pair.twins:
-                self._add(pair.twins[tensor], tensor, primary=True)
-        if pair.touched is None and (lost := next(effects, None)):
-            self.faults.append(f"The second model lacks {lost}.")
-
-    def _counterpart(self, op: Op) -> Op | None:
-        twins = (self.pair.twins[tensor] for tensor in op.outputs if tensor in self.pair.twins)
-        return next((twin.producer for twin in twins), None)
-
-    def _classify(self, op: Op, old: Op | None) -> None:
-        twins = self.pair.twins
-        if old and self._is_same_kernel(old, op):
-            moved = [
-                (a, b)
-                for a, b in zip(old.inputs, op.inputs, strict=True)
-                if not self._is_same(a, b)
-            ]
-            if not moved:
-                self.changed += [op] * (not _is_declared_alike(old, op))
-                return
-            # Such an op cannot run alone, but it is enough that it reads the same values.
-            if not is_pure(op) and all(a and b and a.encoding == b.encoding for a, b in moved):
-                for a, b in moved:
-                    if a and b:
-                        self._add(a, b, primary=False)
-                return
-        self.changed.append(op)
-        if not op.outputs and self.pair.touched is None:
-            self.faults.append(f"The first model has nothing like {op}.")
-        for tensor in op.outputs:
-            if tensor in twins:
-                self._add(twins[tensor], tensor, primary=True)
-
-    def _is_same_kernel(self, old: Op, new: Op) -> bool:
-        if (old.kind, len(old.inputs), len(old.outputs)) != (
-            new.kind,
-            len(new.inputs),
-            len(new.outputs),
-        ):
-            return False
-        if old.options is not new.options and not self._are_same_options(old, new):
-            return False
-        if any(old.extras) or any(new.extras):
-            inner = [[t.encoding for t in op.extras.intermediates] for op in (old, new)]
-            if old.extras.custom_options != new.extras.custom_options or inner[0] != inner[1]:
-                return False
-        return all(
-            a.encoding == b.encoding and self.pair.twins.get(b, a) is a
-            for a, b in zip(old.outputs, new.outputs, strict=True)
-        )
-
-    def _are_same_options(self, old: Op, new: Op) -> bool:
-        if not new.options.graphs:
-            return old.options == new.options
-
-        def original(value: object) -> object:
-            if isinstance(value, tuple):
-                return tuple(map(original, value))
-            return self.graphs.get(value) if isinstance(value, Graph) else value
-
-        return old.options.fields == {k: original(v) for k, v in new.options.fields.items()}
-
-    def _is_same(self, a: Tensor | None, b: Tensor | None) -> bool:
-        if a is None or b is None:
-            return a is b
-        if a.encoding != b.encoding:
-            return False
-        if b in self.pair.twins:
-            return self.pair.twins[b] is a
-        if a.producer and b.producer:
-            packed = unpacks(a.producer) and a.producer.kind == b.producer.kind
-            return packed and self._is_same(a.producer.input(0), b.producer.input(0))
-        return not (a.producer or b.producer) and _content(a) == _content(b)
-
-    def _add(self, a: Tensor, b: Tensor, primary: bool) -> None:
-        ops_a = _cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
-        ops_b = _cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
-        stretch = Stretch(a, ops_a, b, ops_b)
-        touched = self.pair.touched or {}
-        rules = {
-            rule for op in ops_a if op.origin is not None for rule in touched.get(op.origin, ())
-        }
-        stretch.rules = sorted({name for name, _ in rules})
-        stretch.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
-        self.stretches.append(stretch)
-
-    def run(self, engine: Engine, original: Values) -> tuple[Pieces, Pieces]:
-        """Run all stretches of each model, every one on the original's tensors at its start."""
-        twins = self.pair.twins
-
-        def converted(tensor: Tensor) -> Array | None:
-            value = original(twins[tensor]) if tensor in twins else None
-            return None if value is None else convert(value, twins[tensor], tensor)
-
-        ends_a = [(stretch.a, stretch.ops_a) for stretch in self.stretches]
-        ends_b = [(stretch.b, stretch.ops_b) for stretch in self.stretches]
-        return (
-            _run_apart(engine, self.pair.a, ends_a, self.anchors_a, original),
-            _run_apart(engine, self.pair.b, ends_b, self.anchors_b, converted),
-        )
-
-
-def _content(tensor: Tensor) -> tuple[object, ...]:
-    details = tensor.extras.details
-    scales = details and [t and _content(t) for t in (details.scales, details.zero_points)]
-    extras = tensor.extras.sparsity, tensor.extras.external_buffer, details and details.payload
-    return tensor.dtype, tensor.shape, tensor.data, tensor.is_variable, extras, scales
-
-
-def _is_declared_alike(old: Op, new: Op) -> bool:
-    declared = [[tensor.declared for tensor in op.outputs] for op in (old, new)]
-    return old.version == new.version and declared[0] == declared[1]
-
-
-def _cone(end: Tensor, anchors: Collection[Tensor]) -> list[Op]:
-    ops: dict[Op, None] = {}
-    pending = [end.producer]
-    while pending:
-        op = pending.pop()
-        if op is not None and op not in ops:
-            ops[op] = None
-            pending += (tensor.producer for tensor in op.operands if tensor not in anchors)
-    return list(ops)
-
-
-def _run_apart(
+def run_stretches(
+    differences: Differences,
     engine: Engine,
-    graph: Graph,
-    ends: Sequence[tuple[Tensor, list[Op]]],
-    anchors: Collection[Tensor],
-    given: Values,
-) -> Pieces:
-    """Ops read a copy of each anchor, so that no stretch sees the result of another."""
-    copies: dict[Tensor | None, Tensor] = {}
-    values: dict[Tensor, Array] = {}
-    ops = sorted({op for _, cone in ends for op in cone}, key=graph.ops.__getitem__)
-    for tensor in dict.fromkeys(t for op in ops for t in op.operands if t in anchors):
-        value = tamed(given(tensor))
-        copies[tensor] = copy = tensor.like(tensor.shape if value is None else value.shape)
-        if value is not None:
-            values[copy] = value
-    return Pieces(engine, values).run(
-        op.replace([copies.get(t, t) for t in op.inputs]) for op in ops
-    )
+    original: Values,
+    result: Values | None = None,
+    is_real: bool = True,
+) -> None:
+    """`result` has the values of a whole run, for a stretch that cannot run by itself.
+
+    Unless `is_real`, the original's values hold stand-ins, whose sizes need not fit together.
+    """
+    pair, stretches = differences.pair, differences.stretches
+
+    def converted(tensor: Tensor) -> Array | None:
+        value = original(pair.twins[tensor]) if tensor in pair.twins else None
+        return None if value is None else convert(value, pair.twins[tensor], tensor)
+
+    a = _Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, original)
+    b = _Side(engine, pair.b, (s.ops_b for s in stretches), differences.anchors_b, converted)
+    for stretch in stretches:
+        ours, theirs = a.end(stretch.a, stretch.ops_a), b.end(stretch.b, stretch.ops_b)
+        excused = None if ours is None else _excused(stretch, ours.size, a.values)
+        if result and (ours is None or theirs is None):
+            ours, theirs, excused = original(stretch.a), result(stretch.b), None
+        if ours is not None and theirs is not None:
+            stretch.gap = measure(stretch.a, ours, stretch.b, theirs, excused).worst(stretch.gap)
+            stretch.was_run |= is_informative(ours)
+        elif not stretch.was_run:
+            reasons = [*a.failures(stretch.ops_a), *b.failures(stretch.ops_b)]
+            stretch.obstacle = (
+                min(reasons, key=NO_INPUT.__eq__) if reasons else "its inputs could not be made"
+            )
+            is_unknown = not all(map(is_pure, (*stretch.ops_a, *stretch.ops_b)))
+            stretch.is_broken = (is_real and ours is not None) or (
+                is_unknown and pair.touched is None
+            )
+
+
+class _Side:
+    """Runs one model's stretches. Ops read a copy of each anchor, so none sees another's result."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        graph: Graph,
+        cones: Iterable[list[Op]],
+        anchors: Collection[Tensor],
+        given: Values,
+    ) -> None:
+        self.given = given
+        self.values: dict[Tensor, Array] = {}
+        copies: dict[Tensor | None, Tensor] = {}
+        ops = sorted({op for cone in cones for op in cone}, key=graph.ops.__getitem__)
+        for tensor in dict.fromkeys(t for op in ops for t in op.operands if t in anchors):
+            value = tamed(given(tensor))
+            copies[tensor] = copy = tensor.like(tensor.shape if value is None else value.shape)
+            if value is not None:
+                self.values[copy] = value
+        self.cut = {op: op.replace([copies.get(t, t) for t in op.inputs]) for op in ops}
+        self.pieces = Pieces(engine, self.values).run(self.cut.values())
+
+    def end(self, tensor: Tensor, ops: list[Op]) -> Array | None:
+        """A stretch without ops ends in a constant, or in a tensor that is given."""
+        if ops:
+            return self.values.get(tensor)
+        return tensor.value if tensor.is_constant else tamed(self.given(tensor))
+
+    def failures(self, ops: list[Op]) -> list[str]:
+        return [reason for op in ops if (reason := self.pieces.failures.get(self.cut[op]))]
+
+
+def _excused(stretch: Stretch, size: int, values: Mapping[Tensor, Array]) -> Array | None:
+    """Elements that a rewrite may change: no numbers on the way, or saturated if it is lossy."""
+    mask = None
+    for tensor in (t for op in stretch.ops_a for t in op.outputs if t is not stretch.a):
+        value = values.get(tensor)
+        if value is None or value.size != size:
+            continue
+        if (
+            tensor.dtype.is_float
+            and not abs(float(value.max(initial=0)) - float(value.min(initial=0))) < OVERFLOWED
+        ):
+            here = ~(np.abs(value.astype(np.float32, copy=False)) < OVERFLOWED)
+        elif tensor.quant and tensor.is_quantized and stretch.fidelity is Fidelity.LOSSY:
+            # An end of the range that stands for zero is a RELU, which has to stay.
+            here = np.isin(value, [e for e in tensor.dtype.limits if e != tensor.quant.zero_point])
+        else:
+            continue
+        mask = here.ravel() if mask is None else mask | here.ravel()
+    return mask

@@ -1,57 +1,76 @@
-"""One entry graph of a model, run from the very bytes of its file."""
+"""One entry graph of a model, run from start to end."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from tflite_post.format import ModelFile
-from tflite_post.ir import Array, Graph, Model, Tensor
+from tflite_post.ir import Array, DType, Graph, Model, Tensor
+from tflite_post.runtime.pieces import Pieces, has_stand_in_kernel
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Engine, Kernels, Session
+from tflite_post.validate.trials import Feeds
 
 
 class Subject(NamedTuple):
     model: Model
+    graph: Graph
     file: ModelFile
+    engine: Engine
+
+    @property
+    def needs_own_kernels(self) -> bool:
+        return any(map(has_stand_in_kernel, self.graph.ops))
+
+    def start(self, kernels: Kernels, keep_all: bool = False) -> Whole:
+        if kernels is not Kernels.OWN:
+            return Whole(self, kernels, keep_all)
+        return (OpByOp if self.needs_own_kernels else Whole)(self, Kernels.BUILTIN, keep_all)
 
 
 class Whole:
-    def __init__(
-        self,
-        subject: Subject,
-        graph: Graph,
-        engine: Engine,
-        kernels: Kernels,
-        keep_all: bool = False,
-    ) -> None:
-        self.subject, self.graph, self.engine = subject, graph, engine
-        self.kernels, self.keep_all = kernels, keep_all
-        self.number = subject.model.graphs.index(graph)
-        self.session: Session | None = None
-        self.feeds: Mapping[Tensor, Array] = {}
+    """Runs the very bytes of the file. State lasts from run to run, until `reset` or a failure."""
 
-    def run(self, feeds: Mapping[Tensor, Array]) -> None:
-        """State lasts from run to run, until one fails."""
-        session, self.session, self.feeds = self.session, None, feeds
-        session = session or self.engine.open(self.subject.file, self.kernels, self.keep_all)
-        if any(tensor not in feeds for tensor in self.graph.inputs):
+    def __init__(self, subject: Subject, kernels: Kernels, keep_all: bool) -> None:
+        self.subject, self.kernels, self.keep_all = subject, kernels, keep_all
+        self.number = subject.model.graphs.index(subject.graph)
+        self.session: Session | None = None
+        self.values: dict[Tensor, Array] = {}
+
+    def reset(self) -> None:
+        self.session = None
+
+    def run(self, feeds: Feeds) -> None:
+        model, graph, file, engine = self.subject
+        session, self.session, self.values = self.session, None, dict(feeds)
+        session = session or engine.open(file, self.kernels, self.keep_all)
+        if any(tensor not in feeds for tensor in graph.inputs):
             raise RunError("an input cannot be made")
         if self.number == 0:
-            session.run({tensor.origin or 0: feeds[tensor] for tensor in self.graph.inputs})
+            session.run({tensor.origin or 0: feeds[tensor] for tensor in graph.inputs})
         else:
-            signature = self.subject.model.signatures_of(self.graph)[0]
+            signature = model.signatures_of(graph)[0]
             keyed = {key: feeds[t] for key, t in signature.inputs.items() if t in feeds}
             session.run_signature(signature.key, keyed)
         self.session = session
 
-    def get(self, tensor: Tensor | None) -> Array | None:
-        if tensor is None:
+    def get(self, tensor: Tensor | None, borrow: bool = False) -> Array | None:
+        """A borrowed value is no copy, and must be let go before the next run."""
+        if tensor is None or tensor in self.values:
+            return None if tensor is None else self.values[tensor]
+        is_kept = self.keep_all or self.subject.graph in tensor.readers
+        if not (
+            self.session and is_kept and (tensor.dtype.is_plain or tensor.dtype is DType.STRING)
+        ):
             return None
-        if tensor in self.feeds:
-            return self.feeds[tensor]
-        if self.session is None or not (self.keep_all or self.graph in tensor.readers):
-            return None
-        if not tensor.dtype.is_plain and tensor.dtype.label != "string":
-            return None
-        return self.session.read(tensor.origin or 0, self.number)
+        return self.session.read(tensor.origin or 0, self.number, borrow and tensor.dtype.is_plain)
+
+
+class OpByOp(Whole):
+    """For a graph with Larq or Flex ops, which numpy computes between the builtin ones."""
+
+    def run(self, feeds: Feeds) -> None:
+        self.values = dict(feeds)
+        failures = Pieces(self.subject.engine, self.values).run(self.subject.graph.ops).failures
+        for reason in failures.values():
+            raise RunError(reason)

@@ -1,0 +1,88 @@
+"""The options of the custom ops that we know. Each function raises ValueError for damaged ones."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from flatbuffers import flexbuffers
+
+from tflite_post.ir import Buffer
+
+_MOST_BYTES = 1 << 16
+_MOST_KEYS = 64
+_LIST, _TEXT, _INTEGER, _FLOAT, _BOOL = range(1, 6)  # the fields of an AttrValue
+_NODE_ATTRIBUTES = 5
+
+
+def _payload(options: Buffer | None) -> bytes:
+    if options is None or len(options) > _MOST_BYTES:
+        raise ValueError("its options are missing, or too long")
+    return bytes(options.view)
+
+
+@lru_cache(256)
+def _integers(payload: bytes) -> Mapping[str, int]:
+    try:
+        entries = flexbuffers.GetRoot(payload).AsMap
+        count = min(len(entries), _MOST_KEYS)
+        return {entries.Keys[at].AsKey: entries.Values[at].AsInt for at in range(count)}
+    except Exception:  # the library raises whatever damage leads to
+        raise ValueError("its options are damaged") from None
+
+
+def read_integers(options: Buffer | None) -> Mapping[str, int]:
+    """A FlexBuffers map of integers, as Larq's ops have."""
+    return _integers(_payload(options))
+
+
+def write_integers(values: Mapping[str, int]) -> Buffer:
+    return Buffer(bytes(flexbuffers.Dumps(dict(values))))
+
+
+def read_attributes(options: Buffer | None) -> Mapping[str, Any]:
+    """A Flex op's attributes: its options hold the TensorFlow op's NodeDef."""
+    return _attributes(_payload(options))
+
+
+@lru_cache(256)
+def _attributes(payload: bytes) -> Mapping[str, Any]:
+    try:
+        node = flexbuffers.GetRoot(payload).AsVector[1].AsStringBytes
+        entries = [
+            dict(_fields(entry)) for number, entry in _fields(node) if number == _NODE_ATTRIBUTES
+        ]
+        return {entry[1].decode(): _attribute(entry.get(2, b"")) for entry in entries}
+    except Exception:  # as above
+        raise ValueError("its attributes are damaged") from None
+
+
+def _fields(message: bytes) -> list[tuple[int, Any]]:
+    """Those of any protocol buffer, by number."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    return [(f.field_number, f.data) for f in UnknownFieldSet(Empty.FromString(bytes(message)))]
+
+
+def _attribute(message: bytes) -> Any:
+    """Of an AttrValue: text, an integer, a float, a bool or a list of integers; else None."""
+    for number, value in _fields(message):
+        if number == _LIST:
+            # Packed integers are plain varints, so with a tag before each they read as fields.
+            packed = b"".join(data for kind, data in _fields(value) if kind == _INTEGER)
+            tagged = b"\x18" + b"".join(bytes([byte]) + b"\x18" * (byte < 0x80) for byte in packed)
+            return tuple(_signed(item) for _, item in _fields(tagged[:-1]))
+        if number == _TEXT:
+            return value.decode(errors="replace")
+        if number == _FLOAT:
+            return struct.unpack("<f", struct.pack("<I", value))[0]
+        if number in (_INTEGER, _BOOL):
+            return _signed(value)
+    return None
+
+
+def _signed(number: int) -> int:
+    return number - (number >> 63 << 64)

@@ -1,0 +1,51 @@
+"""What a graph is fed, and how often."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.analysis.effects import touches_state
+from tflite_post.ir import Array, Tensor, is_static
+from tflite_post.validate.differences import Differences
+from tflite_post.validate.measure import coarser, convert
+from tflite_post.validate.noise import Noise
+
+Feeds = Mapping[Tensor, Array]
+
+STATEFUL_STEPS = 3
+_CHEAP_MACS = 50_000_000
+
+
+class Trials:
+    """The user's samples, or else noise in one style after another."""
+
+    def __init__(self, differences: Differences, samples: Sequence[Feeds] = ()) -> None:
+        self.differences, self.pair, self.samples = differences, differences.pair, samples
+        ops = self.pair.a.ops
+        self.steps = STATEFUL_STEPS if any(map(touches_state, ops)) else 1
+        is_dynamic = not all(is_static(tensor.shape) for tensor in self.pair.b.inputs)
+        is_cheap = sum(map(multiply_accumulates, ops)) < _CHEAP_MACS
+        self.wanted = max(3 if is_cheap and differences.stretches else 1, 1 + is_dynamic)
+
+    def __iter__(self) -> Iterator[tuple[Noise, list[Feeds]]]:
+        """For each trial, a source of further noise, and the original's inputs at each step."""
+        heirs = {self.pair.twins.get(tensor): tensor for tensor in self.pair.b.inputs}
+        for noise in Noise.styles():
+            steps = self.samples or [self._noise(noise, heirs) for _ in range(self.steps)]
+            yield noise, [self._shared(feeds, heirs) for feeds in steps]
+            if self.samples:
+                return
+
+    def _noise(self, noise: Noise, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:
+        """In shapes that the result takes too."""
+        values = {t: noise.value(t, noise.shape(heirs.get(t, t))) for t in self.pair.a.inputs}
+        return {tensor: value for tensor, value in values.items() if value is not None}
+
+    def _shared(self, feeds: Feeds, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:
+        """Where the result takes a coarser type, both models get values that it can hold."""
+        shared = dict(feeds)
+        for tensor, value in feeds.items():
+            if (heir := heirs.get(tensor)) and coarser(tensor, heir) is heir:
+                shared[tensor] = convert(convert(value, tensor, heir), heir, tensor)
+        return shared
