@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.analysis import kinds
-from tflite_post.analysis.quantization import round_away, to_real
-from tflite_post.ir import Activation, DType, Op, Tensor
+from tflite_post.analysis.quantization import round_away
+from tflite_post.ir import Activation, DType, Op, Quant, Tensor
 
 _DEPTH = 8
 
@@ -39,6 +39,7 @@ _FLOAT_RESULTS = {
     **dict.fromkeys(("LOGISTIC", "SOFTMAX"), Interval(0, 1)),
     **dict.fromkeys(("TANH", "SIN", "COS"), Interval(-1, 1)),
 }
+_SUMS = ("AVERAGE_POOL_2D", "MEAN", "SUM")
 
 
 def type_range(tensor: Tensor) -> Interval:
@@ -89,11 +90,12 @@ def _produced(op: Op, depth: int) -> Interval | None:
         return given.clamped(stored_bounds(kind, out))
     if kind in _FLOAT_RESULTS and out.dtype is DType.FLOAT32:
         return _FLOAT_RESULTS[kind]
+    if kind in _SUMS and out.dtype is DType.FLOAT32:  # rounding keeps only the sign for sure
+        return Interval(0) if value_range(x, depth).low >= 0 else None
     if kind in ("ARG_MAX", "ARG_MIN", "SHAPE"):
         return Interval(0, 2**31 - 1)
     if kind == "DEQUANTIZE" and x.quant and x.is_quantized and not x.quant.per_channel:
-        ends = to_real(np.array(value_range(x, depth)), x).astype(np.float32)
-        return Interval(*sorted(ends.tolist()))
+        return _dequantized(value_range(x, depth), x.quant)
     if kind == "CAST":
         given = value_range(x, depth)
         return given if holds_exactly(out.dtype, x.dtype, given) else None
@@ -105,10 +107,18 @@ def _produced(op: Op, depth: int) -> Interval | None:
         computed = sum(not tensor.is_constant for tensor in op.operands)
         ranges = [value_range(tensor, depth // max(computed, 1)) for tensor in op.operands]
         lows, highs = zip(*ranges, strict=True)
-        return Interval(
-            (max if kind == "MAXIMUM" else min)(lows), (min if kind == "MINIMUM" else max)(highs)
-        )
+        low = max(lows) if kind == "MAXIMUM" else min(lows)
+        high = min(highs) if kind == "MINIMUM" else max(highs)
+        return Interval(low, high)
     return None
+
+
+def _dequantized(stored: Interval, quant: Quant) -> Interval:
+    """Kernels subtract the zero point before or after they scale, which differs in the last bit."""
+    ends, zero, scale = np.array(stored, np.float32), np.float32(quant.zero_point), quant.scales[0]
+    with np.errstate(all="ignore"):
+        real = np.array([(ends - zero) * scale, ends * scale - zero * scale])
+    return Interval(real.min().item(), real.max().item())
 
 
 def holds_exactly(narrow: DType, wide: DType, values: Interval) -> bool:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from tflite_post.analysis import kinds as families
 from tflite_post.analysis.ranges import honours_activation
 from tflite_post.ir import Activation, Array, DType, Tensor, is_static
-from tflite_post.rewrite import Fidelity, emit, redo, require, require_unshared, rule
-from tflite_post.views import Affine, Binary, Sum, trails, uniform
+from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule
+from tflite_post.views import Affine, Binary, Sum, keeps_shape, trails, uniform
 
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+_MOST_ZERO_BYTES = 64  # more would take more room than the op that makes them
+_WIDENS = "a constant broadcasts the result to a larger shape"
+_MOST_CANCELLED = 1024  # times what is left; a larger shift costs x its last digits
 
 
 class Step(Affine):
@@ -35,6 +39,24 @@ class Difference(Binary):
     kinds = ("SUB",)
 
 
+class Arithmetic(Binary):
+    kinds = families.ARITHMETIC
+
+
+class Broadcast(View):
+    kinds = ("BROADCAST_TO",)
+
+
+@rule(Fidelity.EXACT)
+def remove_needless_broadcast(broadcast: Broadcast, binary: Arithmetic) -> Tensor | None:
+    """x / broadcast_to(y, shape(x))  =>  x / y"""
+    wide, other = broadcast.out, binary.other(broadcast.out)
+    if wide is other or wide.dtype is not DType.FLOAT32 or not keeps_shape(other, wide):
+        return None
+    require(len(other.shape or ()) <= 4, "not every runtime broadcasts over more than four axes")
+    return redo(binary.op, {binary.op.inputs.index(wide): broadcast.x})
+
+
 @rule(Fidelity.EXACT)
 def remove_identity_arithmetic(affine: Affine) -> Tensor | None:
     """x * 1, x + 0  =>  x"""
@@ -57,12 +79,9 @@ def cancel_subtraction(difference: Difference) -> Tensor | None:
     x = difference.x
     if x is not difference.y or x.dtype not in (DType.INT32, DType.INT64) or x.is_quantized:
         return None
-    is_small = is_static(x.shape) and 0 < x.nbytes <= 64
-    return (
-        Tensor.constant(np.zeros(x.shape or (), x.dtype.numpy))
-        if is_small
-        else emit("ZEROS_LIKE", x)
-    )
+    if is_static(x.shape) and 0 < x.nbytes <= _MOST_ZERO_BYTES:
+        return Tensor.constant(np.zeros(x.shape, x.dtype.numpy))
+    return emit("ZEROS_LIKE", x)
 
 
 @rule(Fidelity.EXACT)
@@ -107,22 +126,37 @@ def merge_arithmetic(previous: Step, last: Affine) -> Tensor | None:
     """
     require_unshared(previous.out)
     scale, shift, widens = last.scale, last.shift, last.widens
+    largest = np.abs(shift)
     for trail in trails(last.x, Step):
         if not trail.is_private:
             break
         if not trail.steps:
             continue
         first = trail.steps[0]
-        scale, shift, widens = (
-            first.scale * scale,
-            first.shift * scale + shift,
-            widens or first.widens,
-        )
+        largest = np.maximum(largest, np.abs(first.shift * scale))
+        scale, shift = first.scale * scale, first.shift * scale + shift
+        widens = widens or first.widens
         operations = _spelled(scale, shift)
         if len(operations) <= len(trail.steps):
-            require(not widens, "a constant broadcasts the result to a larger shape")
+            require(not widens, _WIDENS)
+            cancels = (largest > _MOST_CANCELLED * (np.abs(scale) + np.abs(shift))).any()
+            require(not cancels, "large shifts cancel, which is a way to round")
             return _apply(first.x, operations, str(last.activation))
     return None
+
+
+@rule(Fidelity.ROUNDING)
+def merge_factors_across_relu(first: Affine, last: Affine) -> Tensor | None:
+    """relu(x * a) * b  =>  relu(x * (a * b)), where b is positive"""
+    if first.activation != "RELU" or last.activation not in ("NONE", "RELU", "RELU6"):
+        return None
+    commutes = (last.scale > 0).all() and not last.shift.any()
+    if not commutes or first.shift.any() or last.out.dtype is not DType.FLOAT32:
+        return None
+    require_unshared(first.out)
+    require(not (first.widens or last.widens), _WIDENS)
+    activation = "RELU6" if last.activation == "RELU6" else "RELU"
+    return _apply(first.x, [("MUL", first.scale * last.scale)], activation)
 
 
 def _spelled(scale: Array, shift: Array) -> list[tuple[str, Array]]:
@@ -138,11 +172,8 @@ def _apply(x: Tensor, operations: list[tuple[str, Array]], activation: str) -> T
     for position, (kind, value) in enumerate(operations, 1):
         constant = as_float32(value)
         clamp = Activation[activation if position == len(operations) else "NONE"].value
-        x = emit(
-            kind,
-            *((constant, x) if kind == "SUB" else (x, constant)),
-            fused_activation_function=clamp,
-        )
+        operands = (constant, x) if kind == "SUB" else (x, constant)
+        x = emit(kind, *operands, fused_activation_function=clamp)
     return x
 
 

@@ -33,22 +33,19 @@ def remove_needless_cast(cast: Cast) -> Tensor | None:
 def merge_casts(first: Cast, second: Cast) -> Tensor:
     """clip(0, 255) -> cast(uint8) -> cast(int32)  =>  clip(0, 255)"""
     x, start, middle, end = first.x, first.x.dtype, first.out.dtype, second.out.dtype
-    only_wraps = (
-        all(t.is_integer and t.is_plain for t in (start, middle, end)) and end.bits <= middle.bits
-    )
-    require(
-        only_wraps or first.is_lossless, f"{middle.label} does not hold every value that reaches it"
-    )
+    are_integers = all(t.is_integer and t.is_plain for t in (start, middle, end))
+    only_wraps = are_integers and end.bits <= middle.bits
+    is_harmless = only_wraps or first.is_lossless
+    require(is_harmless, f"{middle.label} does not hold every value that reaches it")
     if middle.is_float and not start.is_float and end.is_integer:
         fits = value_range(x).within(type_range(second.out))
         require(fits, "a float that is out of range saturates, where an integer wraps")
     if start is end:
         return x
     require(start.is_plain and end.is_plain, "not every runtime casts between these types")
-    types = (
-        {"in_data_type": start.value} if second.op.options.get("in_data_type") is not None else {}
-    )
-    return redo(second.op, {0: x}, None, **types)
+    if not second.op.options.table:
+        return redo(second.op, {0: x})
+    return redo(second.op, {0: x}, in_data_type=start.value)
 
 
 @rule(Fidelity.EXACT)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tflite_post.ir import Array, Shape, is_static
-from tflite_post.rewrite import known
+from tflite_post.rewrite import known, require
 from tflite_post.views import Reshape, Transpose
 
 _NOT_PER_CHANNEL = "the constant varies along an axis other than the channels"
@@ -33,16 +33,18 @@ def reshaped(constant: Array, start: Shape, end: Shape) -> Array:
     if constant.size == 1:
         return constant.reshape(())
     first = next(axis for axis, size in enumerate(constant.shape) if size > 1)
-    tails = (end[axis:] for axis in reversed(range(len(end))) if is_static(start[first:]))
+    require(is_static(start[first:]), _NOT_PER_CHANNEL)
     period = math.prod(start[first:])
-    fitting = (
-        t
-        for t in tails
-        if is_static(t) and 0 < math.prod(t) < _MOST_ELEMENTS and not math.prod(t) % period
-    )
-    tail = known(next(fitting, None), _NOT_PER_CHANNEL)
+    tails = (end[axis:] for axis in reversed(range(len(end))))
+    tail = known(next((tail for tail in tails if _holds(tail, period)), None), _NOT_PER_CHANNEL)
     pattern = np.broadcast_to(constant.reshape(constant.shape[first:]), start[first:])
     return np.resize(pattern, tail)
+
+
+def _holds(shape: Shape, period: int) -> bool:
+    """Whether a pattern of this length repeats a whole number of times in `shape`."""
+    size = math.prod(shape)
+    return is_static(shape) and 0 < size < _MOST_ELEMENTS and size % period == 0
 
 
 def compact(constant: Array, rank: int) -> Array:

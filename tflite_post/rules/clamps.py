@@ -20,6 +20,8 @@ from tflite_post.rewrite import Fidelity, View, emit, known, redo, require, requ
 from tflite_post.views import Activated, Affine, Clamp, Trail, trails, uniform
 
 FUSABLE = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+_INT16_RELUS = ("RELU", "RELU6")
+_RELUS = (*_INT16_RELUS, "RELU_N1_TO_1", "RELU_0_TO_1")
 
 
 class Passage(View):
@@ -72,12 +74,14 @@ def _gather(trail: Trail[View], last: Clamp) -> tuple[Interval, Trail[View], int
     return bounds, Trail(trail.source, others), len(clamps)
 
 
+def _trails(last: Clamp) -> Iterable[Trail[View]]:
+    return trails(last.x, SameScaleClamp, Passage)
+
+
 def _runs(last: Clamp) -> list[Trail[View]]:
     """The trails that start with a clamp, longest first."""
-    found: Iterable[Trail[View]] = trails(last.x, SameScaleClamp, Passage)
-    return [t for t in found if t.is_private and (not t.steps or isinstance(t.steps[0], Clamp))][
-        ::-1
-    ]
+    runs = [trail for trail in _trails(last) if trail.is_private]
+    return [run for run in reversed(runs) if not run.steps or isinstance(run.steps[0], Clamp)]
 
 
 @rule(Fidelity.EXACT)
@@ -96,22 +100,17 @@ def fuse_activation(clamp: Clamp) -> Tensor | None:
     Into convolutions, FULLY_CONNECTED, ADD, SUB, MUL, DIV and pools. The clamp may be spelled
     with MINIMUM and MAXIMUM, and may come after reshapes, transposes or slices.
     """
-    trail: Trail[View]
-    for trail in trails(clamp.x, SameScaleClamp, Passage):
-        if producer := Activated.behind(trail.source):
-            trail.require_unshared()
-            require(not clamp.requantizes, "the activation also requantizes; --lossy may allow it")
-            bounds, others, count = _gather(trail, clamp)
-            whole = type_range(clamp.out)
-            if (
-                count > 1
-                and bounds.low < bounds.high
-                and not _named(bounds, clamp.out, FUSABLE, whole)
-            ):
-                bounds, others = clamp.bounds, trail  # overlapping clamps commute: fuse this one
-            activation = fused(producer, then=bounds)
-            return others.replay(redo(producer.op, fused_activation_function=activation))
-    return None
+    trail = next((trail for trail in _trails(clamp) if Activated.behind(trail.source)), None)
+    if not trail or not (producer := Activated.behind(trail.source)):
+        return None
+    trail.require_unshared()
+    require(not clamp.requantizes, "the activation also requantizes; --lossy may allow it")
+    bounds, others, _ = _gather(trail, clamp)
+    is_fusable = _named(bounds, clamp.out, FUSABLE, type_range(clamp.out))
+    if not is_fusable and bounds.low < bounds.high:
+        bounds, others = clamp.bounds, trail  # overlapping clamps commute: fuse this one
+    activation = fused(producer, then=bounds)
+    return others.replay(redo(producer.op, fused_activation_function=activation))
 
 
 @rule(Fidelity.EXACT)
@@ -128,21 +127,26 @@ def fuse_activation_before_arithmetic(clamp: SameScaleClamp, affine: Affine) -> 
 
     Rounding keeps order, so the clamp can follow the arithmetic, at the bounds that it maps to.
     """
-    op = affine.op
-    if affine.out.dtype is not DType.FLOAT32 or op.kind == "NEG":
-        return None
-    scale, shift = uniform(np.sign(affine.scale)), uniform(affine.shift)
-    if not scale or shift is None or not np.isfinite(affine.scale).all():
-        return None
-    ends = [uniform((affine.scale * end + shift).astype(np.float32)) for end in clamp.bounds]
-    if ends[0] is None or ends[1] is None or (op.kind == "DIV" and {*ends} - {0, np.inf, -np.inf}):
-        return None
-    bounds = Interval(*sorted((ends[0], ends[1])))
-    if bounds not in map(REAL_BOUNDS.get, FUSABLE):
+    bounds = _mapped(clamp.bounds, affine)
+    if bounds not in [REAL_BOUNDS[name] for name in FUSABLE]:
         return None
     require_unshared(clamp.out)
-    inputs = {op.inputs.index(affine.x): clamp.x}
-    return redo(op, inputs, fused_activation_function=fused(affine, first=bounds))
+    inputs = {affine.op.inputs.index(affine.x): clamp.x}
+    return redo(affine.op, inputs, fused_activation_function=fused(affine, first=bounds))
+
+
+def _mapped(bounds: Interval, affine: Affine) -> Interval | None:
+    """Where a float op takes these bounds, if that is sure, and the same for all elements."""
+    if affine.out.dtype is not DType.FLOAT32 or affine.op.kind == "NEG":
+        return None
+    if not uniform(np.sign(affine.scale)) or not np.isfinite(affine.scale).all():
+        return None
+    low, high = (uniform(np.asarray(affine.scale * end + affine.shift, "f4")) for end in bounds)
+    if low is None or high is None:
+        return None
+    if affine.op.kind == "DIV" and {low, high} - {0, np.inf, -np.inf}:
+        return None  # a kernel may divide, or multiply by the inverse
+    return Interval(min(low, high), max(low, high))
 
 
 @rule(Fidelity.EXACT)
@@ -167,16 +171,14 @@ def clamps_to_relu(clamp: SameScaleClamp) -> Tensor | None:
     """maximum(x, 0) -> minimum(6)  =>  relu6"""
     if not (clamp.out.dtype is DType.FLOAT32 or clamp.out.is_quantized):
         return None
+    names = _INT16_RELUS if clamp.out.dtype is DType.INT16 else _RELUS
     for trail in _runs(clamp):
         bounds, others, count = _gather(trail, clamp)
         if count == 1 and clamp.op.kind in families.RELUS:
             break
         # A lone MINIMUM is as quick as a RELU that equals it only on the values at hand.
         given = value_range(trail.source) if count > 1 else type_range(clamp.out)
-        names = [name for name in REAL_BOUNDS if name != "NONE"]
-        if name := _named(
-            bounds, clamp.out, names[: 2 if clamp.out.dtype is DType.INT16 else None], given
-        ):
+        if name := _named(bounds, clamp.out, names, given):
             return emit(name, others.replay(trail.source))
     return None
 

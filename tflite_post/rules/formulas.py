@@ -84,12 +84,11 @@ def polynomial(tensor: Tensor, x: Tensor, depth: int = _DEPTH) -> Array | None:
     if (number := uniform(constant_value(tensor))) is not None:
         return np.array([number]) if keeps_shape(x, tensor) else None
     op = made_by(tensor, "ADD", "SUB", "MUL", "DIV", "POW", "SQUARE") if depth else None
-    terms = [
-        t
-        for operand in (op.operands if op else ())
-        if (t := polynomial(operand, x, depth - 1)) is not None
-    ]
-    if op is None or len(terms) < len(op.inputs):
+    if op is None:
+        return None
+    found = (polynomial(operand, x, depth - 1) for operand in op.operands)
+    terms = [term for term in found if term is not None]
+    if len(terms) < len(op.inputs):
         return None
     left, right = terms[0], terms[-1]
     if op.kind == "POW":
@@ -112,25 +111,23 @@ def hinge(tensor: Tensor, x: Tensor, depth: int = _DEPTH) -> tuple[Array, Array]
     if op is None or op.kind not in HINGED or op.is_opaque or not depth:
         return _zero(tensor, x)
     binary = Binary.of(op)
-    activation = binary.activation if binary else op.kind
-    if op.kind in ("MUL", "DIV", "NEG"):
-        affine = Affine.of(op)
-        inner = hinge(affine.x, x, depth - 1) if affine and not affine.widens else None
-        ends = [affine.scale * end for end in inner] if affine and inner else None
-    else:
-        terms = [term for operand in op.operands if (term := hinge(operand, x, depth - 1))]
-        combine = _COMBINE[op.kind]
-        ends = (
-            [combine(*at) for at in zip(*terms, strict=True)]
-            if len(terms) == len(op.inputs)
-            else None
-        )
-    if ends is None or (binary and activation not in ("NONE", "RELU")):
+    activation = binary.activation if binary else "NONE"
+    ends = _unclamped_ends(op, x, depth - 1) if activation in ("NONE", "RELU") else None
+    if ends is None:
         return None
-    positive, negative = (
-        np.asarray(np.maximum(end, 0) if activation == "RELU" else end) for end in ends
-    )
-    return positive, negative
+    floor = 0 if "RELU" in (activation, op.kind) else -np.inf
+    return np.asarray(np.maximum(ends[0], floor)), np.asarray(np.maximum(ends[1], floor))
+
+
+def _unclamped_ends(op: Op, x: Tensor, depth: int) -> list[Array] | None:
+    if combine := _COMBINE.get(op.kind):
+        terms = [term for operand in op.operands if (term := hinge(operand, x, depth))]
+        is_complete = len(terms) == len(op.inputs)
+        return [combine(*at) for at in zip(*terms, strict=True)] if is_complete else None
+    affine = Affine.of(op)
+    if not affine or affine.widens or not (inner := hinge(affine.x, x, depth)):
+        return None
+    return [affine.scale * end for end in inner]
 
 
 _COMBINE: dict[str, Callable[..., Array]] = {

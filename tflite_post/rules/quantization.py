@@ -9,6 +9,8 @@ from tflite_post.rewrite import Fidelity, Proposal, View, redo, require, require
 from tflite_post.rules.saturation import merged_activation
 from tflite_post.views import Activated, trails
 
+_NOT_FOR_INT16 = ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+
 
 class Quantize(View):
     kinds = ("QUANTIZE",)
@@ -55,12 +57,8 @@ class Requantize(View):
 
     def parse(self) -> bool:
         x, out = self.x, self.out
-        return (
-            x.dtype is out.dtype
-            and is_per_tensor(x)
-            and is_per_tensor(out)
-            and x.quant != out.quant
-        )
+        is_one_type = x.dtype is out.dtype and is_per_tensor(x) and is_per_tensor(out)
+        return is_one_type and x.quant != out.quant
 
 
 @rule(Fidelity.EXACT)
@@ -75,6 +73,9 @@ def remove_round_trip(quantize: Quantize) -> Tensor | None:
         dequantize = Dequantize.behind(trail.source)
         if dequantize and dequantize.x.encoding == quantize.out.encoding:
             require_unshared(*(step.out for step in trail.steps))
+            lacking = any(step.op.kind in _NOT_FOR_INT16 for step in trail.steps)
+            is_int16 = quantize.out.dtype is DType.INT16
+            require(not (is_int16 and lacking), "an op in between has no int16 kernel")
             return trail.replay(dequantize.x)
     return None
 

@@ -22,10 +22,12 @@ def effective_activation(producer: Activated) -> str:
         return name
     low, high = real_range(out)
     require(high > 0, "the op's range hides a clamp at zero")
+    if name != "NONE" and not (name == "RELU" and low >= 0):
+        return name
     for hidden in ("RELU6", "RELU_N1_TO_1"):
         if np.allclose((low, high), REAL_BOUNDS[hidden], 0, 1.5 * out.quant.scale):
-            return hidden if name in ("NONE", "RELU") and (name == "NONE" or low >= 0) else name
-    return "RELU" if low >= 0 and name == "NONE" else name
+            return hidden
+    return "RELU" if low >= 0 else name
 
 
 def merged_activation(
@@ -41,8 +43,5 @@ def merged_activation(
         error = np.abs(scale).max() * producer.out.quant.scale / 2
         require(error <= _MOST_ERROR * (high - low), "the result would move by too many steps")
     bounds = REAL_BOUNDS[present].clamped(REAL_BOUNDS[then])
-    fitting = (name for name, its in REAL_BOUNDS.items() if its == bounds)
-    return known(
-        next((n for n in fitting if n in Activation.__members__), None),
-        "no fused activation has these bounds",
-    )
+    fitting = (name for name in Activation.__members__ if REAL_BOUNDS.get(name) == bounds)
+    return known(next(fitting, None), "no fused activation has these bounds")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tflite_post.analysis.ranges import Interval
-from tflite_post.ir import Array, DType, Op, Tensor
+from tflite_post.ir import Array, Op, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
@@ -29,10 +29,21 @@ from tflite_post.rules.formulas import (
     polynomial,
     ramps,
 )
-from tflite_post.views import Affine, Binary, Clamp, Reduction, keeps_shape, uniform
+from tflite_post.views import (
+    Affine,
+    Binary,
+    Clamp,
+    Reduction,
+    Reshape,
+    keeps_shape,
+    trails,
+    uniform,
+)
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0.044715, 0, 1, 0])
 _L2_KERNEL_FLOOR = 1e-6  # the least norm that L2_NORMALIZATION divides by
+_POWERS = {2: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}
+_FEW_ULPS = 3e-7
 
 
 class Formula(View):
@@ -69,24 +80,27 @@ class Choice(Formula):
 class Total(Reduction):
     kinds = ("SUM",)
 
+    @property
+    def count(self) -> int | None:
+        """How many elements go into each sum, if that is known."""
+        sizes = [self.before[axis] for axis in self.axes]
+        return None if -1 in sizes else math.prod(sizes)
 
-def _gates(product: Product) -> Iterator[tuple[Tensor, Ramp]]:
-    """Each way to read a product as `x * ramp`."""
-    if not any(
-        made_by(t, "MUL", "DIV", "ADD", "SUB") or Clamp.behind(t) or Affine.behind(t)
-        for t in product.op.operands
-    ):
-        return
+
+def _gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
+    """Each way to read a product as `x * gate`, with the gate as a ramp."""
     number, tensors = factors(product.op)
-    for x, gate in (tensors, tensors[::-1]) if len(tensors) == 2 and number else ():
-        yield from ((x, ramp) for ramp in ramps(gate, number))
+    if number and len(tensors) == 2:
+        for x, gate in (tensors, tensors[::-1]):
+            yield from ((x, gate, ramp) for ramp in ramps(gate, number))
 
 
 @rule(Fidelity.ROUNDING)
 def fuse_hard_swish(product: Product) -> Tensor | None:
     """x * relu6(x + 3) / 6  =>  hard_swish"""
-    for x, ramp in _gates(product):
+    for x, gate, ramp in _gates(product):
         if ramp.x is x and is_close((ramp.slope, ramp.offset, *ramp.bounds), (1 / 6, 0.5, 0, 1)):
+            require_unshared(gate)  # or it would be computed twice
             return emit("HARD_SWISH", x)
     return None
 
@@ -94,14 +108,12 @@ def fuse_hard_swish(product: Product) -> Tensor | None:
 @rule(Fidelity.ROUNDING)
 def fuse_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + tanh(0.798 * (x + 0.0447 * x**3)))  =>  gelu"""
-    for x, ramp in _gates(product):
-        tanh = made_by(ramp.x, "TANH")
-        is_gate = (
-            tanh
-            and is_close((ramp.slope, ramp.offset), (0.5, 0.5))
-            and Interval(0, 1).within(ramp.bounds)
-        )
-        if tanh and is_gate and is_close(polynomial(tanh.input(0), x), _GELU_CUBIC):
+    for x, gate, ramp in _gates(product):
+        if not (tanh := made_by(ramp.x, "TANH")) or not Interval(0, 1).within(ramp.bounds):
+            continue
+        is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
+        if is_gate and is_close(polynomial(tanh.input(0), x), _GELU_CUBIC):
+            require_unshared(gate, tanh.out)
             return emit("GELU", x, approximate=True)
     return None
 
@@ -110,8 +122,7 @@ def fuse_gelu(product: Product) -> Tensor | None:
 def fuse_leaky_relu(branches: Branches) -> Tensor | None:
     """maximum(x, 0.2 * x)  =>  leaky_relu"""
     found = _slope_below_zero(branches)
-    slope = uniform(found[1]) if found else None
-    return _leaky(found[0], np.array(slope)) if found and slope is not None else None
+    return _leaky(*found) if found and uniform(found[1]) is not None else None
 
 
 @rule(Fidelity.ROUNDING)
@@ -128,27 +139,22 @@ def fuse_prelu(branches: Branches) -> Tensor | None:
 def fuse_selected_prelu(choice: Choice) -> Tensor | None:
     """select(x > 0, x, alpha * x)  =>  prelu or leaky_relu"""
     condition, chosen, other = choice.op.operands
-    test = Binary.behind(condition)
-    if (
-        not test
-        or not test.op.kind.startswith(("GREATER", "LESS"))
-        or uniform(constant_value(test.y)) != 0
-    ):
+    if not (test := Binary.behind(condition)) or not test.op.kind.startswith(("GREATER", "LESS")):
         return None
-    x, (above, below) = test.x, (chosen, other)[:: 1 if test.op.kind.startswith("GREATER") else -1]
-    ends = hinge(below, x)
-    return (
-        _leaky(x, np.asarray(-ends[1]))
-        if above is x and ends and x.shape == condition.shape
-        else None
-    )
+    greater, less = (test.x, test.y) if "GREATER" in test.op.kind else (test.y, test.x)
+    for x, zero, above, below in (greater, less, chosen, other), (less, greater, other, chosen):
+        is_sign_test = uniform(constant_value(zero)) == 0 and keeps_shape(x, zero)
+        if is_sign_test and above is x and (ends := hinge(below, x)):
+            return _leaky(x, np.asarray(-ends[1]))
+    return None
 
 
 def _slope_below_zero(branches: Branches) -> tuple[Tensor, Array] | None:
     x = branches.x
     for _ in range(5):  # the fork lies somewhere up the first branch
         if len(x.readers) > 1 and (ends := hinge(branches.out, x)):
-            return (x, np.asarray(-ends[1])) if uniform(ends[0]) == 1 else None
+            is_x_above = np.allclose(ends[0], 1, _FEW_ULPS, 0)  # as in 0.6 * x + 0.4 * abs(x)
+            return (x, np.asarray(-ends[1])) if is_x_above else None
         op = x.producer
         if op is None or op.kind not in HINGED or op.is_opaque:
             break
@@ -168,15 +174,39 @@ def _leaky(x: Tensor, slopes: Array) -> Tensor:
 
 def _over_last_axis(tensor: Tensor, kind: str) -> Tensor | None:
     """What a reduction of this kind reads, if it reduces the last axis and keeps it."""
-    reduction = Reduction.of(made_by(tensor, kind))
-    fits = reduction and reduction.keeps_axes and reduction.axes == [len(reduction.before) - 1]
-    return reduction.x if reduction and fits else None
+    for trail in trails(tensor, Reshape):  # JAX drops the axis, and puts it back
+        if reduction := Reduction.of(made_by(trail.source, kind)):
+            *outer, _ = reduction.before
+            is_kept = tensor.shape == (*outer, 1) and (not trail.steps or outer.count(-1) < 2)
+            return reduction.x if is_kept and reduction.axes == [len(outer)] else None
+    return None
+
+
+def _as_quotient(product: Product) -> tuple[Tensor, Tensor] | None:
+    """The two sides of `a / b`, or of `a * (1 / b)`."""
+    left, right = product.op.operands
+    if product.op.kind == "DIV":
+        return left, right
+    for above, inverse in (left, right), (right, left):
+        if below := _inverted(made_by(inverse, "DIV")):
+            return above, below
+    return None
+
+
+def _inverted(division: Op | None) -> Tensor | None:
+    """The `x` of `1 / x`."""
+    if division is None:
+        return None
+    one, x = division.operands
+    return x if uniform(constant_value(one)) == 1 and keeps_shape(x, one) else None
 
 
 @rule(Fidelity.ROUNDING)
-def fuse_softmax(quotient: Quotient) -> Tensor | None:
+def fuse_softmax(product: Product) -> Tensor | None:
     """exp(x - max(x)) / sum(exp(x - max(x)))  =>  softmax"""
-    above, below = quotient.op.operands
+    if not (sides := _as_quotient(product)):
+        return None
+    above, below = sides
     exp = made_by(above, "EXP")
     if not exp or _over_last_axis(below, "SUM") is not above:
         return None
@@ -187,24 +217,23 @@ def fuse_softmax(quotient: Quotient) -> Tensor | None:
     return emit("SOFTMAX", x, beta=1.0)
 
 
-def _squared(op: Op | None) -> Tensor | None:
-    if op is None or (op.kind == "MUL" and op.input(0) is not op.input(1)):
-        return None
-    is_square = op.kind != "POW" or (
-        uniform(constant_value(op.input(1))) == 2 and op.input(0).shape == op.out.shape
-    )
-    return op.input(0) if is_square else None
+def _base(tensor: Tensor, exponent: float) -> Tensor | None:
+    """The `x` of `x ** exponent`, by POW or by the op for that exponent."""
+    if op := made_by(tensor, _POWERS[exponent]):
+        return op.input(0)
+    if op := made_by(tensor, "POW"):
+        x, power = op.operands
+        return x if uniform(constant_value(power)) == exponent and keeps_shape(x, power) else None
+    op = made_by(tensor, "MUL") if exponent == 2 else None
+    return op.input(0) if op and op.input(0) is op.input(1) else None
 
 
 @rule(Fidelity.ROUNDING)
 def fuse_l2_normalization(product: Product) -> Tensor | None:
     """x * rsqrt(maximum(sum(x * x), 1e-12))  =>  l2_normalization"""
     found = _normalized(product)
-    return (
-        emit("L2_NORMALIZATION", found[0])
-        if found and is_close(found[1], _L2_KERNEL_FLOOR)
-        else None
-    )
+    is_same = found and is_close(found[1], _L2_KERNEL_FLOOR)
+    return emit("L2_NORMALIZATION", found[0]) if found and is_same else None
 
 
 @rule(Fidelity.LOSSY)
@@ -220,64 +249,73 @@ def fuse_unguarded_l2_normalization(product: Product) -> Tensor | None:
 
 def _normalized(product: Product) -> tuple[Tensor, float] | None:
     """The vector, and the least norm that it is divided by."""
-
-    def floored(tensor: Tensor) -> tuple[Tensor, float]:
-        clamp = Clamp.behind(tensor)
-        return (
-            (clamp.x, max(clamp.bounds.low, 0))
-            if clamp and clamp.bounds.high == np.inf
-            else (tensor, 0)
-        )
-
-    operands, divides = product.op.operands, product.op.kind == "DIV"
-    for x, norm in [operands] if divides else [operands, operands[::-1]]:
-        norm, least_norm = floored(norm) if divides else (norm, 0)
-        if root := made_by(norm, "SQRT" if divides else "RSQRT"):
-            total, least_total = floored(root.input(0))
-            squares = _over_last_axis(total, "SUM")
-            if (
-                squares
-                and _squared(made_by(squares, *Squaring.kinds)) is x
-                and len(x.shape or ()) <= 4
-            ):
+    left, right = product.op.operands
+    readings = [(left, right, -0.5, 0.0), (right, left, -0.5, 0.0)] * (product.op.kind == "MUL")
+    if sides := _as_quotient(product):
+        norm, floor = _floored(sides[1])
+        readings.append((sides[0], norm, 0.5, floor))
+    for x, root, exponent, least_norm in readings:
+        if (base := _base(root, exponent)) and len(x.shape or ()) <= 4:
+            total, least_total = _floored(base)
+            if _is_sum_of_squares(total, x):
                 return x, max(least_norm, math.sqrt(least_total))
     return None
+
+
+def _floored(tensor: Tensor) -> tuple[Tensor, float]:
+    """The two sides of `maximum(x, floor)`, for an `x` that is not negative."""
+    clamp = Clamp.behind(tensor)
+    if clamp and clamp.bounds.high == np.inf:
+        return clamp.x, max(clamp.bounds.low, 0)
+    return tensor, 0
+
+
+def _is_sum_of_squares(total: Tensor, x: Tensor) -> bool:
+    squares = _over_last_axis(total, "SUM")
+    base = _base(squares, 2) if squares else None
+    magnitude = made_by(base, "ABS") if base else None  # PyTorch's norms square abs(x)
+    return base is x or (magnitude is not None and magnitude.input(0) is x)
 
 
 @rule(Fidelity.ROUNDING)
 def fuse_squared_difference(square: Squaring) -> Proposal | None:
     """(a - b) ** 2  =>  squared_difference"""
-    base = _squared(square.op)
-    if not base or not (difference := made_by(base, "SUB")):
+    base = _base(square.out, 2)
+    if not base or not (sides := _as_difference(base)):
         return None
     require_unshared(base)
-    value = emit("SQUARED_DIFFERENCE", *difference.operands)
+    value = emit("SQUARED_DIFFERENCE", *sides)
     return Proposal(square.op, {square.out: value}, is_exact=square.op.kind != "POW")
 
 
+def _as_difference(tensor: Tensor) -> list[Tensor] | None:
+    """The two sides of `a - b`. Converters write `x - constant` as an ADD."""
+    if difference := made_by(tensor, "SUB"):
+        return difference.operands
+    if shifted := Affine.of(made_by(tensor, "ADD")):
+        return [shifted.x, Tensor.constant(np.asarray(-shifted.shift, np.float32))]
+    return None
+
+
 @rule(Fidelity.ROUNDING)
-def fuse_mean(total: Total, scale: Affine) -> Tensor | None:
+def fuse_mean(product: Product) -> Tensor | None:
     """sum(x) / n  =>  mean"""
-    sizes = [total.before[axis] for axis in total.axes]
-    is_plain = scale.out.dtype is DType.FLOAT32 and scale.activation == "NONE" and not scale.widens
-    factor = uniform(scale.scale)
-    if (
-        not is_plain
-        or -1 in sizes
-        or factor is None
-        or not is_close(factor * math.prod(sizes), 1.0)
-    ):
+    scale = Affine.of(product.op)
+    if not scale or scale.widens or not (factor := uniform(scale.scale)):
         return None
-    require_unshared(total.out)
-    return emit("MEAN", *total.op.operands, keep_dims=total.keeps_axes)
+    for trail in trails(scale.x, Reshape):
+        total = Total.behind(trail.source)
+        if total and total.count and is_close(factor * total.count, 1.0):
+            trail.require_unshared()
+            return trail.replay(emit("MEAN", *total.op.operands, keep_dims=total.keeps_axes))
+    return None
 
 
 @rule(Fidelity.ROUNDING)
 def fuse_rsqrt(quotient: Quotient) -> Tensor | None:
     """1 / sqrt(x)  =>  rsqrt"""
-    above, below = quotient.op.operands
-    root = made_by(below, "SQRT")
-    if not root or uniform(constant_value(above)) != 1 or not keeps_shape(below, above):
+    root = _inverted(quotient.op)
+    if not root or not (x := _base(root, 0.5)):
         return None
-    require_unshared(below)
-    return emit("RSQRT", root.input(0))
+    require_unshared(root)
+    return emit("RSQRT", x)

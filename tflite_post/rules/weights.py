@@ -20,7 +20,7 @@ def real_weights(op: Linear) -> Array:
 def real_bias(op: Linear) -> Array:
     """As its kernel takes it: an integer bias is at the scale of input times weights."""
     if op.bias is None:
-        return np.zeros(op.filter[op.output_axis])
+        return np.zeros(op.channels)
     if op.bias.dtype.is_integer:
         stored = known(op.bias.value, "its bias is computed")
         return np.asarray(stored.ravel() * _bias_scales(op.x, op.weights), np.float64)
@@ -31,7 +31,8 @@ def new_bias(op: Linear, real: Array, x: Tensor, weights: Tensor) -> Tensor:
     if not x.is_quantized:
         return Tensor.constant(as_float32(real))
     scales = _bias_scales(x, weights)
-    dtype = op.bias.dtype if op.bias else DType.INT64 if x.dtype is DType.INT16 else DType.INT32
+    usual = DType.INT64 if x.dtype is DType.INT16 else DType.INT32
+    dtype = op.bias.dtype if op.bias else usual
     require(op.bias or not op.op.options.get("quantized_bias_type"), "the type of its bias is open")
     stored = round_away(real / scales)
     require(np.abs(stored).max() < dtype.limits[1] / 2, "the bias would overflow")
@@ -51,21 +52,24 @@ def scaled_weights(op: Linear, factors: Array) -> Tensor:
     unpacking = op.weights.producer
     old = unpacking.input(0) if unpacking else op.weights
     if old.dtype is DType.FLOAT32:
-        new = Tensor.constant(as_float32(real))
-    else:
-        template = Tensor(old.dtype, old.shape, _requantized(old, real, factors))
-        stored = to_stored(real, template)
-        if template.is_quantized and old.dtype is not DType.UINT8:
-            stored = np.maximum(stored, -old.dtype.limits[1])  # kernels rely on symmetry
-        others = tuple(axis for axis in range(real.ndim) if axis != op.output_axis)
-        error, size = (
-            np.sqrt(np.square(w).sum(others)) for w in (to_real(stored, template) - real, real)
-        )
-        require(
-            (error <= _MOST_WEIGHT_ERROR * size).all(), "some weights would lose too much precision"
-        )
-        new = Tensor.constant(stored.astype(old.dtype.numpy), template.quant)
+        return Tensor.constant(as_float32(real))
+    new = _rounded(op, real, Tensor(old.dtype, old.shape, _requantized(old, real, factors)))
     return redo(unpacking, {0: new}) if unpacking else new
+
+
+def _rounded(op: Linear, real: Array, like: Tensor) -> Tensor:
+    stored = to_stored(real, like)
+    if like.quant and like.is_quantized and not like.quant.zero_points.any():
+        stored = np.maximum(stored, max(like.dtype.limits[0], -like.dtype.limits[1]))  # symmetric
+    error = channel_norms(op, to_real(stored, like) - real)
+    is_close = (error <= _MOST_WEIGHT_ERROR * channel_norms(op, real)).all()
+    require(is_close, "some weights would lose too much precision")
+    return Tensor.constant(stored.astype(like.dtype.numpy), like.quant)
+
+
+def channel_norms(op: Linear, weights: Array) -> Array:
+    """The length of each output channel's weights."""
+    return np.asarray(np.sqrt(np.square(weights).sum(op.summed_axes)))
 
 
 def _requantized(old: Tensor, real: Array, factors: Array) -> Quant | None:

@@ -70,10 +70,8 @@ class Affine(Activated):
             if kind == "DIV" or (value := constant_value(left)) is None:
                 return False
         is_real = out.dtype is DType.FLOAT32 or out.is_quantized
-        if (
-            not (is_real or (out.dtype.is_integer and kind != "DIV"))
-            or self.x.dtype is not out.dtype
-        ):
+        is_whole = out.dtype.is_integer and kind != "DIV"
+        if not (is_real or is_whole) or self.x.dtype is not out.dtype:
             return False
         value = value.astype(np.float64)
         if kind in ("MUL", "DIV"):

@@ -35,6 +35,16 @@ class Linear(Activated):
         return is_plain and is_static(self.weights.shape) and 0 not in self.filter
 
     @property
+    def channels(self) -> int:
+        """How many it gives."""
+        return self.filter[self.output_axis]
+
+    @property
+    def summed_axes(self) -> tuple[int, ...]:
+        """The axes of the weights that go into one output channel."""
+        return tuple(axis for axis in range(len(self.filter)) if axis != self.output_axis)
+
+    @property
     def is_hybrid(self) -> bool:
         """Whether its kernel quantizes a float input on the fly."""
         return self.x.dtype is DType.FLOAT32 and self.weights.dtype is not DType.FLOAT32
