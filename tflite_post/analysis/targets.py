@@ -11,12 +11,22 @@ from tflite_post.analysis.versions import (
     Runtime,
     first_runtime,
     format_runtime,
+    needed_runtime,
     oldest_runtime,
     required_version,
 )
 from tflite_post.ir import Model, Op
 
 ALWAYS_PORTABLE = (1, 14, 0)
+_SIGNAL_OPS = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
+    FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
+MICRO_CUSTOM_OPS = {
+    "CIRCULAR_BUFFER": "CircularBuffer",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+    "ethos-u": "EthosU",
+    **{f"Signal{name}": name for name in _SIGNAL_OPS.split()},
+}
+"""The custom ops that TFLite Micro has, each with its name in `MicroMutableOpResolver`."""
 _WAY_OUT = "--target litert allows it"
 
 
@@ -44,6 +54,27 @@ class Target:
         for op in model.ops():
             self._newest_version[op.kind] = max(op.version, self._newest_version.get(op.kind, 0))
 
+    def __str__(self) -> str:
+        runtime = [f"runtime {format_runtime(self.runtime)}"] if self.runtime else []
+        return " and ".join(["TFLite Micro"] * (self.name == "micro") + runtime)
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether it asks something of the ops that the model already has."""
+        return self.name == "micro" or self.runtime is not None
+
+    def misfit(self, op: Op) -> str | None:
+        """Why an op cannot run there, if it cannot. A custom op is the user's to provide."""
+        if self.runtime and not op.is_custom:
+            if (needs := needed_runtime(op)) is None:
+                return f"we know no release that has its version {op.version}"
+            if needs > self.runtime:
+                return f"it needs runtime {format_runtime(needs)}"
+        if self.name == "micro" and not (runs_on_micro(op) or op.label in MICRO_CUSTOM_OPS):
+            has_some = op.kind in ROWS and ROWS[op.kind][2] != "-"
+            return f"TFLite Micro has no kernel for {'these types or options' if has_some else 'it'}"
+        return None
+
     def version_for(self, op: Op, replaced: Sequence[Op]) -> int:
         """An op that needs no more than the one it replaces keeps that one's version."""
         needed = required_version(op)
@@ -59,8 +90,8 @@ class Target:
         alike = [old for old in replaced if old.kind == op.kind]
         needs = first_runtime(op.kind, op.version) or self._newest_runtime
         named = f"{op.kind} version {op.version}"
-        if self.runtime and needs > self.runtime:
-            return f"{named} needs runtime {format_runtime(needs)}, which is past --runtime"
+        if self.runtime and (needed_runtime(op) or needs) > self.runtime:
+            return f"{named} needs a newer runtime than --runtime names"
         if self.name == "litert":
             return None
         if not runs_on_micro(op) and all(map(runs_on_micro, alike)):

@@ -13,6 +13,7 @@ Runtime: TypeAlias = tuple[int, ...]
 """A TFLite release, such as (2, 12, 0)."""
 
 _UNKNOWN_CONDITION = "?"
+_PER_CHANNEL_FULLY_CONNECTED = (2, 10, 0)  # earlier releases load it, and give wrong results
 
 
 class _Version(NamedTuple):
@@ -51,7 +52,7 @@ def required_version(op: Op) -> int:
 def is_overstated(op: Op) -> bool:
     """Whether an op claims a version that we can tell it does not need."""
     stated = [version for version in _versions(op.kind) if version.number == op.version]
-    if any(version.condition == _UNKNOWN_CONDITION for version in stated):
+    if not stated or stated[0].condition == _UNKNOWN_CONDITION:
         return False
     return required_version(op) < op.version
 
@@ -60,6 +61,15 @@ def is_overstated(op: Op) -> bool:
 def first_runtime(kind: str, version: int) -> Runtime | None:
     """The first release that loads this version of a builtin op, where we know it."""
     return next((known.runtime for known in _versions(kind) if known.number == version), None)
+
+
+def needed_runtime(op: Op) -> Runtime | None:
+    """The first release that computes a builtin op rightly, whatever version it states."""
+    releases = [first_runtime(op.kind, version) for version in (op.version, required_version(op))]
+    weights = op.optional_input(1) if op.kind == "FULLY_CONNECTED" else None
+    if weights and weights.quant and weights.quant.per_channel:
+        releases.append(_PER_CHANNEL_FULLY_CONNECTED)
+    return max(filter(None, releases)) if releases[0] else None
 
 
 def oldest_runtime(model: Model) -> Runtime:

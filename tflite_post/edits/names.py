@@ -1,9 +1,12 @@
-"""The names of inner tensors."""
+"""The names of tensors."""
 
 from __future__ import annotations
 
 import zlib
+from collections.abc import Mapping
 
+from tflite_post.edits.ports import SIDES, Port, ends, named, ports
+from tflite_post.errors import RequestError
 from tflite_post.ir import Graph, Model, Tensor
 
 _DEBUG_METADATA = "debug_metadata"
@@ -48,3 +51,38 @@ def strip_names(model: Model) -> None:
                 if tensor.quant and tensor.extras.minimum:
                     tensor.extras = tensor.extras._replace(minimum=None, maximum=None)
     model.set_metadata(_DEBUG_METADATA, None)
+
+
+def use_signature_keys(model: Model) -> None:
+    if not model.signatures:
+        raise RequestError("--signature-names needs a signature, and the model has none; use --rename.")
+    keyed = [port for side in SIDES for port in ports(model, side) if port.keys]
+    _set_names({port: port.keys[0] for port in reversed(keyed)})
+
+
+def rename(model: Model, new_names: Mapping[str, str]) -> None:
+    """Where the old name is a signature key, the key changes too."""
+    every = [port for side in SIDES for port in ports(model, side)]
+    chosen = {port: new for old, new in new_names.items() for port in named(every, old, "input or output")}
+    _set_names(chosen)
+    for signature in model.signatures:
+        sides = [signature.inputs, signature.outputs]
+        renamed = [{new_names.get(key, key): t for key, t in side.items()} for side in sides]
+        if list(map(len, renamed)) != list(map(len, sides)):
+            raise RequestError(f"signature '{signature.key}' would have one key twice.")
+        signature.inputs, signature.outputs = renamed
+
+
+def _set_names(new_names: Mapping[Port, str]) -> None:
+    for port, name in new_names.items():
+        port.tensor.name = name
+    for graph in {port.graph for port in new_names}:
+        given = {port.tensor.name for port in new_names if port.graph is graph}
+        for side in SIDES:
+            names = [tensor.name for tensor in dict.fromkeys(ends(graph, side))]
+            for name in (name for name in names if name in given and names.count(name) > 1):
+                raise RequestError(f"two {side}s would be called '{name}'.")
+        outer = {*graph.inputs, *graph.outputs}
+        for tensor in graph.tensors():
+            if tensor.name in given and tensor not in outer:
+                tensor.name += "/inner"

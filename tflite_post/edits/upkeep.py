@@ -5,12 +5,12 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from tflite_post.analysis.quantization import to_real, to_stored
 from tflite_post.analysis.versions import first_runtime, format_runtime, oldest_runtime
-from tflite_post.edits.ports import SIDES, ends
-from tflite_post.errors import ModelError
+from tflite_post.edits.descriptions import Descriptions
+from tflite_post.errors import ModelError, RequestError
+from tflite_post.format.cursor import UnknownFieldError
 from tflite_post.format import indexed_metadata, task_metadata
-from tflite_post.ir import CUSTOM, DType, Model, Tensor
+from tflite_post.ir import CUSTOM, Model
 
 _RUNTIME_VERSION = "min_runtime_version"
 _LEGACY_SIGNATURES = "signature_defs_metadata"
@@ -41,11 +41,7 @@ class Upkeep:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.before = {
-            side: [(tensor, tensor.like(tensor.shape)) for tensor in ends(model.graphs[0], side)]
-            for side in SIDES
-        }
-        self.permuted: dict[Tensor, list[int]] = {}
+        self.descriptions = Descriptions(model)
         self.interface = self._interface()
 
     def _interface(self) -> list[object]:
@@ -67,7 +63,9 @@ class Upkeep:
         if self._interface() != self.interface:
             yield from self._drop(_LEGACY_SIGNATURES, "it described the old inputs and outputs")
             try:
-                yield from self._update_task_metadata()
+                yield from self.descriptions.update()
+            except UnknownFieldError as error:
+                raise RequestError(f"the metadata cannot follow the edit: {error}") from None
             except (ModelError, IndexError, ValueError, struct.error):
                 yield from self._drop(task_metadata.NAME, "it is damaged, or did not fit the model")
 
@@ -83,34 +81,3 @@ class Upkeep:
             version = format_runtime(oldest_runtime(model)).encode()
             model.set_metadata(_RUNTIME_VERSION, version.ljust(16, b"\0"))
 
-    def _update_task_metadata(self) -> Iterator[str]:
-        if not (payload := self.model.get_metadata(task_metadata.NAME)):
-            return
-        metadata, changed = task_metadata.TaskMetadata(payload), False
-        for side in SIDES:
-            described = metadata.sides[side]
-            if not described:
-                continue
-            old = {
-                t: (was, table)
-                for (t, was), table in zip(self.before[side], described, strict=True)
-            }
-            now = ends(self.model.graphs[0], side)
-            metadata.sides[side] = [old[t][1] if t in old else metadata.blank(t.name) for t in now]
-            changed |= metadata.sides[side] != described
-            for tensor in (t for t in dict.fromkeys(now) if t in old):
-                was, table = old[tensor]
-                if tensor in self.permuted:
-                    metadata.permute_dimensions(table, self.permuted[tensor])
-                    changed = True
-                if was.encoding != tensor.encoding:
-                    stats = [
-                        to_stored(to_real(values, was), tensor) for values in metadata.stats(table)
-                    ]
-                    metadata.set_stats(table, stats)
-                    changed |= bool(stats)
-                    if side == "input" and tensor.dtype in (DType.INT8, DType.INT16):
-                        yield "The Task Library takes images only as uint8 or float32."
-        if changed:
-            self.model.set_metadata(task_metadata.NAME, bytes(metadata))
-            yield f"The metadata '{task_metadata.NAME}' now describes the new inputs and outputs."

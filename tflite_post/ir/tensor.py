@@ -137,6 +137,7 @@ class Tensor:
         "extras",
         "is_variable",
         "name",
+        "order",
         "origin",
         "producer",
         "quant",
@@ -163,6 +164,7 @@ class Tensor:
         self.extras = _NO_EXTRAS
         self.arena_offset = -1  # its place in an offline memory plan
         self.origin: int | None = None  # which tensor of the file read has the same value
+        self.order: tuple[int, ...] = ()  # if given, it is that tensor transposed by this
         self.producer: Op | None = None
         # An ordered set. The graph reads its own outputs.
         self.readers: dict[Op | Graph, None] = {}
