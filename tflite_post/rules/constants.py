@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tflite_post.analysis.arithmetic import REARRANGING, rearrange
 from tflite_post.analysis.kinds import data_position
@@ -27,6 +27,8 @@ from tflite_post.runtime import pieces, sandbox
 from tflite_post.views import keeps_shape, uniform
 
 _UNPACKING = ("DEQUANTIZE", "DENSIFY")
+_JOINING = frozenset(("CONCATENATION", "PACK"))
+_EMPTY = "a file cannot hold an empty constant"
 _LONGEST_RECIPE = 16
 _BYTES_PER_OP = 256  # no less than dropping an op can save
 
@@ -43,56 +45,69 @@ def fold_constants(graph: Graph) -> Iterator[Proposal | Refusal]:
         if op.is_opaque or op not in graph.ops:
             continue
         try:
-            if op.out.entries is not None and (sizes := _known_sizes(op)):
-                yield _proposal(op, sizes)
-            elif all(t is None or t.data is not None or t in recipes for t in op.inputs):
-                recipe = [*dict.fromkeys(s for t in op.operands for s in recipes.get(t, ())), op]
-                if len(recipe) < _LONGEST_RECIPE:
-                    recipes.update(dict.fromkeys(op.outputs, recipe))
-                if op.kind not in _UNPACKING and not op.is_custom:
-                    yield _still_packed(op) or _proposal(op, _evaluate(recipe))
-                    for tensor in op.outputs if op not in graph.ops else ():
-                        recipes[tensor] = [tensor.producer] if tensor.producer else []
+            if proposal := _known_sizes(op) or _folded(op, recipes):
+                yield proposal
         except DeclinedError as reason:
             yield Refusal(op, str(reason))
+        if op not in graph.ops:  # a DEQUANTIZE may have taken its place
+            recipes.update({t: [t.producer] for t in op.outputs if t.producer})
 
 
-def _proposal(op: Op, values: list[Array]) -> Proposal:
-    require(all(value.size for value in values), "a file cannot hold an empty constant")
-    pairs = zip(op.outputs, values, strict=True)
-    return Proposal(op, {t: Tensor.constant(v.astype(t.dtype.numpy), t.quant) for t, v in pairs})
+def _folded(op: Op, recipes: dict[Tensor, list[Op]]) -> Proposal | None:
+    """Also notes how to compute the op's results, for those after it, in case it stays."""
+    operands = op.operands
+    if not operands or not all(t.data is not None or t in recipes for t in operands):
+        return None
+    steps = (step for tensor in operands for step in recipes.get(tensor, ()))
+    recipe = [*dict.fromkeys(steps), op]
+    if len(recipe) < _LONGEST_RECIPE:
+        recipes.update(dict.fromkeys(op.outputs, recipe))
+    if op.kind in _UNPACKING:
+        return None
+    return _still_packed(op) or _proposal(op, _evaluate(recipe))
 
 
-def _known_sizes(op: Op) -> list[Array] | None:
-    known_all = [t.entries for t in op.outputs if t.entries is not None and ints(t) is not None]
-    return known_all if len(known_all) == len(op.outputs) else None
+def _proposal(op: Op, values: Sequence[Array | None]) -> Proposal:
+    constants = {}
+    for tensor, given in zip(op.outputs, values, strict=True):
+        value = known(given, _EMPTY)
+        require(value.size, _EMPTY)
+        constants[tensor] = Tensor.constant(value.astype(tensor.dtype.numpy), tensor.quant)
+    return Proposal(op, constants)
+
+
+def _known_sizes(op: Op) -> Proposal | None:
+    if any(tensor.entries is None or ints(tensor) is None for tensor in op.outputs):
+        return None
+    return _proposal(op, [tensor.entries for tensor in op.outputs])
 
 
 def _moved(op: Op, operands: list[Tensor]) -> list[Array] | None:
     """The outputs of an op that numpy can do, on these constants."""
-    values = [value for tensor in operands if (value := tensor.value) is not None]
-    is_raw = op.kind != "CONCATENATION" or all(t.encoding == op.out.encoding for t in operands)
-    if op.kind not in REARRANGING or len(values) < len(op.inputs) or not is_raw:
+    if op.kind not in REARRANGING or not all(is_static(t.shape) for t in op.outputs):
         return None
-    return rearrange(op, values) if all(is_static(t.shape) for t in op.outputs) else None
+    values = [value for tensor in operands if (value := tensor.value) is not None]
+    return rearrange(op, values) if len(values) == len(op.inputs) else None
 
 
 def _still_packed(op: Op) -> Proposal | None:
     """transpose(dequantize(w))  =>  dequantize(transpose(w))"""
-    position = data_position(op.kind)
-    unpacking = op.input(position).producer
-    if unpacking is None or unpacking.kind != "DEQUANTIZE" or len(op.outputs) > 1:
+    if op.kind not in REARRANGING - _JOINING or len(op.outputs) > 1:
+        return None
+    data = op.input(data_position(op.kind))
+    unpacking = data.producer
+    if unpacking is None or unpacking.kind != "DEQUANTIZE" or op.out.nbytes > data.nbytes:
         return None
     packed = unpacking.input(0)
-    if (packed.quant and packed.quant.per_channel) or op.out.nbytes > unpacking.out.nbytes:
+    if packed.extras.details or (packed.quant and packed.quant.per_channel):
         return None
-    moved = _moved(op, [packed if at == position else t for at, t in enumerate(op.operands)])
-    if not moved or not moved[0].size or op.kind in ("CONCATENATION", "PACK"):
+    moved = _moved(op, [packed if tensor is data else tensor for tensor in op.operands])
+    if not moved or not moved[0].size:
         return None
     return Proposal(op, {op.out: redo(unpacking, {0: Tensor.constant(moved[0], packed.quant)})})
 
 
-def _evaluate(recipe: list[Op]) -> list[Array]:
+def _evaluate(recipe: list[Op]) -> Sequence[Array | None]:
     op = recipe[-1]
     require(all(t.dtype.is_plain for t in op.outputs), "its result is no plain array")
     stored = sum(len(tensor.data or ()) for step in recipe for tensor in step.operands)
@@ -100,18 +115,23 @@ def _evaluate(recipe: list[Op]) -> list[Array]:
     require(growth <= _BYTES_PER_OP * len(recipe), f"the file would grow by about {growth} bytes")
     if moved := _moved(op, op.operands):
         return moved
-    for cast in (step for step in recipe if step.kind == "CAST" and step.out.dtype.is_integer):
-        low, high = cast.out.dtype.limits
-        given = value_range(cast.input(0))
-        is_defined = (
-            not cast.input(0).dtype.is_float or low - 1 < given.low <= given.high < high + 1
-        )
-        require(is_defined, "runtimes disagree on a float that does not fit the integer type")
+    require(
+        not any(map(_may_overflow, recipe)),
+        "runtimes disagree on a float that does not fit the integer type",
+    )
+    _, excerpt = pieces.excerpt(recipe, op.outputs)
     try:
-        values = sandbox.call(pieces.evaluate, bytes(pieces.excerpt(recipe, op.outputs)[1]))
+        return sandbox.call(pieces.evaluate, bytes(excerpt))
     except sandbox.RunError as error:
         raise DeclinedError(f"the interpreter cannot compute it: {error}") from None
-    return [known(value, "a file cannot hold an empty constant") for value in values]
+
+
+def _may_overflow(op: Op) -> bool:
+    if op.kind != "CAST" or not (op.input(0).dtype.is_float and op.out.dtype.is_integer):
+        return False
+    low, high = op.out.dtype.limits
+    given = value_range(op.input(0))
+    return not low - 1 < given.low <= given.high < high + 1
 
 
 class ComputedReshape(View):
@@ -125,11 +145,9 @@ class ComputedReshape(View):
 @rule(Fidelity.EXACT)
 def fold_shape_operand(reshape: ComputedReshape) -> Tensor:
     """reshape(x, pack(shape(x)[0], 144))  =>  reshape(x, [-1, 144])"""
-    require(
-        can_spell(reshape.out.shape),
-        "several sizes are dynamic; --batch or --input-shape can pin them",
-    )
-    return redo(reshape.op, {1: reshape.out.shape})
+    shape = reshape.out.shape
+    require(can_spell(shape), "several sizes are dynamic; --batch or --input-shape can pin them")
+    return redo(reshape.op, {1: shape})
 
 
 class Select(View):
@@ -145,8 +163,6 @@ def fold_select(select: Select) -> Tensor | None:
         return None
     if not choice:
         chosen, other = other, chosen
-    is_whole = select.op.kind == "SELECT" or (
-        keeps_shape(chosen, other) and keeps_shape(chosen, condition)
-    )
-    require(is_whole, "the chosen branch may be broadcast")
+    is_whole = keeps_shape(chosen, other) and keeps_shape(chosen, condition)
+    require(is_whole or select.op.kind == "SELECT", "the chosen branch may be broadcast")
     return chosen

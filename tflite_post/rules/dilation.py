@@ -8,7 +8,7 @@ import numpy as np
 
 from tflite_post.analysis.arithmetic import REARRANGING, shape_arithmetic
 from tflite_post.analysis.operands import entries, ints, reach, same_padding
-from tflite_post.ir import Array, Op, Padding, Tensor
+from tflite_post.ir import Array, Op, Padding, Shape, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
@@ -21,6 +21,7 @@ from tflite_post.rewrite import (
     reshape,
     rule,
 )
+from tflite_post.rewrite.build import can_spell
 from tflite_post.views import Convolution, Reshape
 
 _LINEAR = REARRANGING | {"ADD", "SUB", "CAST"}
@@ -43,70 +44,70 @@ def fuse_dilation(back: BatchToSpace) -> Proposal | None:
     """
     squeeze = Reshape.behind(back.x)
     conv = Convolution.behind(squeeze.x if squeeze else back.x)
-    expand = Reshape.behind(conv.x) if conv and squeeze else None
-    forth = conv and SpaceToBatch.behind(expand.x if expand else conv.x)
-    if (
-        not conv
-        or not isinstance(forth, SpaceToBatch)
-        or conv.op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D")
-    ):
+    if conv is None or conv.op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        return None
+    expand = Reshape.behind(conv.x) if squeeze else None
+    forth = SpaceToBatch.behind(expand.x if expand else conv.x)
+    if forth is None or bool(expand) != bool(squeeze):
         return None
     require_unshared(forth.out, conv.x, conv.out, back.x)
-    blocks, options = known(ints(forth.op.input(1)), "its blocks are computed"), conv.op.options
-    is_plain = (
-        not conv.pads
-        and conv.spans == list(conv.filter[1:3])
-        and options["stride_h"] == options["stride_w"] == 1
-    )
-    require(
-        is_plain and blocks == ints(back.op.input(1)),
-        "the convolution pads, strides or dilates by itself",
-    )
+    blocks = known(ints(forth.op.input(1)), "its blocks are computed")
+    require(blocks == ints(back.op.input(1)), "the two ends have different blocks")
+    require(_is_plain(conv), "the convolution pads, strides or dilates by itself")
     require(not conv.is_hybrid, "its kernel quantizes each batch at a scale of its own")
-    require(
-        forth.x.encoding == conv.x.encoding and conv.out.encoding == back.out.encoding,
-        "the quantization changes on the way",
-    )
+    keeps_encoding = forth.x.encoding == conv.x.encoding and conv.out.encoding == back.out.encoding
+    require(keeps_encoding, "the quantization changes on the way")
 
-    x, amounts = forth.x, _net_padding(forth.op.input(2), back.op.input(2))
+    amounts = _net_padding(forth.op.input(2), back.op.input(2))
     if expand and squeeze:
         unit = known(_unit_axis(expand, squeeze), "the reshapes around it do more than add an axis")
-        shape = x.shape or ()
-        x = reshape(x, (*shape[:unit], 1, *shape[unit:]))
         blocks.insert(unit - 1, 1)
         amounts.insert(unit - 1, [0, 0])
-    require(
-        len(blocks) == 2 and bool(expand) == bool(squeeze),
-        "its blocks do not match the convolution's axes",
-    )
-    same = [
-        list(same_padding(1, reach(*pair), 1))
-        for pair in zip(conv.filter[1:3], blocks, strict=True)
-    ]
-    if amounts != same and any(map(any, amounts)):
+        y = _without_axis(_dilated(conv, _with_axis(forth.x, unit), blocks, amounts), unit)
+    else:
+        y = _dilated(conv, forth.x, blocks, amounts)
+    return Proposal(back.op, {back.out: y}, is_exact=y.is_quantized)
+
+
+def _is_plain(conv: Convolution) -> bool:
+    is_dilated = conv.spans != list(conv.filter[1:3])
+    is_strided = (conv.op.options["stride_h"], conv.op.options["stride_w"]) != (1, 1)
+    return not (conv.pads or is_dilated or is_strided)
+
+
+def _dilated(conv: Convolution, x: Tensor, blocks: list[int], amounts: list[list[int]]) -> Tensor:
+    spans = map(reach, conv.filter[1:3], blocks)
+    is_same = amounts == [list(same_padding(1, span, 1)) for span in spans]
+    if not is_same and any(map(any, amounts)):
         x = emit("PAD", x, [[0, 0], *amounts, [0, 0]])
-    padding = Padding.SAME if amounts == same else Padding.VALID
-    y = redo(
-        conv.op,
-        {0: x},
-        padding=padding.value,
-        dilation_h_factor=blocks[0],
-        dilation_w_factor=blocks[1],
-    )
-    value = reshape(y, back.out.shape) if squeeze else y
-    return Proposal(back.op, {back.out: value}, is_exact=y.is_quantized)
+    padding = (Padding.SAME if is_same else Padding.VALID).value
+    height, width = blocks
+    return redo(conv.op, {0: x}, padding=padding, dilation_h_factor=height, dilation_w_factor=width)
 
 
 def _unit_axis(expand: Reshape, squeeze: Reshape) -> int | None:
-    pairs = ((expand.before, expand.after), (squeeze.after, squeeze.before))
-    fitting = (
-        axis
-        for axis in (1, 2)
-        if all(
-            len(short) == 3 and long == (*short[:axis], 1, *short[axis:]) for short, long in pairs
-        )
-    )
-    return next(fitting, None)
+    """The spatial axis of size 1 that one adds and the other drops."""
+    if expand.may_trade_sizes or squeeze.may_trade_sizes:
+        return None
+    pairs = (expand.before, expand.after), (squeeze.after, squeeze.before)
+    for axis in (1, 2):
+        if all(long == _shape_with(short, axis) for short, long in pairs):
+            return axis
+    return None
+
+
+def _shape_with(shape: Shape, unit: int) -> Shape:
+    return (*shape[:unit], 1, *shape[unit:])
+
+
+def _with_axis(x: Tensor, unit: int) -> Tensor:
+    shape = _shape_with(x.shape or (), unit)
+    return reshape(x, shape) if can_spell(shape) else emit("EXPAND_DIMS", x, unit)
+
+
+def _without_axis(x: Tensor, unit: int) -> Tensor:
+    shape = tuple(size for axis, size in enumerate(x.shape or ()) if axis != unit)
+    return reshape(x, shape) if can_spell(shape) else emit("SQUEEZE", x, squeeze_dims=(unit,))
 
 
 def _net_padding(paddings: Tensor, crops: Tensor) -> list[list[int]]:
@@ -134,18 +135,17 @@ def _collect(
     value, op = known(entries(tensor), _UNKNOWN_PADDING), tensor.producer
     if op in ops or not np.isnan(value).any():
         return
-    if (
-        op
-        and depth
-        and op.kind in _LINEAR
-        and not op.is_opaque
-        and all(entries(t) is not None for t in op.operands)
-    ):
+    if op and depth and _is_linear(op):
         for operand in op.operands:
             _collect(operand, ops, unknowns, depth - 1)
         ops[op] = None
     else:
         unknowns[tensor] = np.zeros(value.shape)
+
+
+def _is_linear(op: Op) -> bool:
+    is_small = all(entries(tensor) is not None for tensor in op.operands)
+    return op.kind in _LINEAR and not op.is_opaque and is_small
 
 
 class _Values(dict[Tensor, Array]):

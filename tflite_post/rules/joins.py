@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import accumulate
-from typing import ClassVar
+from itertools import accumulate, pairwise
+from typing import ClassVar, NamedTuple
 
 from tflite_post.analysis.operands import ints
-from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ir import DType, Graph, Op, Tensor
 from tflite_post.rewrite import (
+    DeclinedError,
     Fidelity,
     Proposal,
+    Refusal,
     View,
     emit,
     graph_pass,
+    require,
     require_unshared,
     reshape,
     rule,
 )
 from tflite_post.rewrite.build import emit_many
 from tflite_post.views import Slice
+
+_MOST_NESTED_PARTS = 64  # each level of a nest copies those below it
+_SPLITTABLE = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
 
 class Join(View):
@@ -46,6 +52,21 @@ class Concatenation(Join):
 class Parting(View):
     kinds = ("SPLIT", "SPLIT_V", "UNPACK")
 
+    def parse(self) -> bool:
+        op = self.op
+        if op.kind == "UNPACK":
+            axes = [op.options["axis"]]
+        else:
+            axes = ints(op.input(0 if op.kind == "SPLIT" else 2)) or []
+        if not axes or not self.x.shape:
+            return False
+        self.axis: int = axes[0] % len(self.x.shape)
+        return True
+
+    def mirrors(self, join: Join) -> bool:
+        """Whether the two work along one axis, and both keep it or both do not."""
+        return self.axis == join.axis and (self.op.kind == "UNPACK") == (join.op.kind == "PACK")
+
 
 @rule(Fidelity.EXACT)
 def flatten_concatenation(outer: Concatenation) -> Tensor | None:
@@ -54,56 +75,62 @@ def flatten_concatenation(outer: Concatenation) -> Tensor | None:
     Empty parts go too.
     """
     parts: list[Tensor] = []
+    nested = 0
     for part in outer.parts:
-        inner = Concatenation.behind(part)
-        is_nested = inner and inner.axis == outer.axis and len(part.readers) == 1
-        parts += inner.parts if inner and is_nested else [part] * (outer.size(part) != 0)
-    return (
-        emit("CONCATENATION", *parts, axis=outer.axis) if parts and parts != outer.parts else None
-    )
+        inner = Concatenation.behind(part) if len(part.readers) == 1 else None
+        if inner and inner.axis == outer.axis:
+            parts += inner.parts
+            nested += len(inner.parts)
+            require(nested <= _MOST_NESTED_PARTS, "the inner ones have too many parts")
+        elif outer.size(part) != 0:
+            parts.append(part)
+    if not parts or parts == outer.parts:
+        return None
+    return emit("CONCATENATION", *parts, axis=outer.axis)
 
 
 @rule(Fidelity.EXACT)
 def cancel_split_and_join(parting: Parting, join: Join) -> Tensor | None:
     """split -> concatenation  =>  nothing"""
-    if tuple(join.parts) != parting.op.outputs or not _is_inverse(join, parting):
-        return None
-    return parting.x
+    is_inverse = parting.mirrors(join) and tuple(join.parts) == parting.op.outputs
+    return parting.x if is_inverse else None
 
 
 @rule(Fidelity.EXACT)
 def cancel_join_and_split(join: Join, parting: Parting) -> list[Tensor] | None:
     """pack -> unpack  =>  nothing"""
-    sizes = (
-        [list(map(join.size, parts)) for parts in (join.parts, parting.op.outputs)]
-        if _is_inverse(join, parting)
-        else None
-    )
-    return join.parts if sizes and sizes[0] == sizes[1] and -1 not in sizes[0] else None
-
-
-def _is_inverse(join: Join, parting: Parting) -> bool:
-    op, rank = parting.op, len(parting.x.shape or ())
-    if (op.kind == "UNPACK") != (join.op.kind == "PACK") or rank != len(join.out.shape or ()):
-        return False
-    axes = (
-        [op.options["axis"]]
-        if op.kind == "UNPACK"
-        else ints(op.input(0 if op.kind == "SPLIT" else 2))
-    )
-    return axes is not None and axes[0] % rank == join.axis
-
-
-@rule(Fidelity.EXACT)
-def slice_of_join(join: Join, piece: Slice) -> Tensor | None:
-    """pack(a, b)[1]  =>  b"""
-    sizes = list(map(join.size, join.parts))
-    if piece.cut_axes != [join.axis] or -1 in sizes:
+    if not parting.mirrors(join):
         return None
-    for part, size, end in zip(join.parts, sizes, accumulate(sizes), strict=True):
-        if piece.cells(join.axis) == range(end - size, end):
-            return part if part.shape == piece.after else reshape(part, piece.after)
-    return None
+    sizes = list(map(join.size, join.parts))
+    is_inverse = -1 not in sizes and sizes == list(map(join.size, parting.op.outputs))
+    return join.parts if is_inverse else None
+
+
+@graph_pass(Fidelity.EXACT)
+def slice_of_join(graph: Graph) -> Iterator[Proposal | Refusal]:
+    """pack(a, b)[1]  =>  b"""
+    # Not a local rule, which would go through all the parts again for each slice.
+    for join in filter(None, map(Join.of, list(graph.ops))):
+        readers = [reader for reader in join.out.readers if isinstance(reader, Op)]
+        places = _places(join)
+        for piece in filter(None, map(Slice.of, readers)):
+            if piece.x is not join.out or piece.cut_axes != [join.axis]:
+                continue
+            if (at := places.get(piece.cells(join.axis))) is None:
+                continue
+            try:
+                part = join.op.input(at)
+                value = part if part.shape == piece.after else reshape(part, piece.after)
+                yield Proposal(piece.op, {piece.out: value})
+            except DeclinedError as reason:
+                yield Refusal(piece.op, str(reason))
+
+
+def _places(join: Join) -> dict[range | None, int]:
+    """The position of each part, by the cells that it fills."""
+    sizes = list(map(join.size, join.parts))
+    bounds = pairwise(accumulate(sizes, initial=0))
+    return {} if -1 in sizes else {range(*pair): at for at, pair in enumerate(bounds)}
 
 
 @rule(Fidelity.EXACT)
@@ -111,42 +138,60 @@ def merge_slices(first: Slice, second: Slice) -> Tensor | None:
     """slice -> slice  =>  slice"""
     if not len(first.before) == len(first.after) == len(second.after):
         return None
-    begins, sizes = [0] * len(first.before), [-1] * len(first.before)
+    begins, sizes = [0] * len(first.before), list(first.before)
     for axis in {*first.cut_axes, *second.cut_axes}:
         outer, inner = first.cells(axis), second.cells(axis)
         if not outer or not inner or outer.step != 1 or inner.step != 1:
             return None
         begins[axis], sizes[axis] = outer.start + inner.start, len(inner)
     require_unshared(first.out)
-    sizes = [full if size == -1 else size for size, full in zip(sizes, first.before, strict=True)]
     return emit("SLICE", first.x, begins, sizes)
 
 
+class _Cut(NamedTuple):
+    """`x` in equal parts along an axis."""
+
+    x: Tensor
+    axis: int
+    count_of_parts: int
+    drops_axis: bool
+
+    def parts(self) -> tuple[Tensor, ...]:
+        x, axis, count, drops_axis = self
+        if drops_axis:
+            return emit_many(count, "UNPACK", x, num=count, axis=axis)
+        return emit_many(count, "SPLIT", axis, x, num_splits=count)
+
+
 @graph_pass(Fidelity.EXACT)
-def slices_to_split(graph: Graph) -> Iterator[Proposal]:
+def slices_to_split(graph: Graph) -> Iterator[Proposal | Refusal]:
     """x[0], x[1], x[2]  =>  unpack(x)
 
     Equal slices along one axis become one SPLIT or UNPACK, if they take most of it.
     """
-    siblings: dict[tuple[Tensor, int, int, bool], dict[int, Op]] = defaultdict(dict)
+    siblings: dict[_Cut, dict[int, Op]] = defaultdict(dict)
     for piece in filter(None, map(Slice.of, graph.ops)):
-        if len(axes := piece.cut_axes) == 1 and (cells := piece.cells(axes[0])) and cells.step == 1:
-            dropped = [axis for axis, item in enumerate(piece.index) if isinstance(item, int)]
-            if dropped in ([], axes) and not (
-                cells.start % len(cells) or piece.before[axes[0]] % len(cells)
-            ):
-                siblings[piece.x, axes[0], len(cells), bool(dropped)][cells.start // len(cells)] = (
-                    piece.op
-                )
-    for (x, axis, size, drops_axis), ops in siblings.items():
-        count, first = (x.shape or ())[axis] // size, next(iter(ops.values()))
-        if (
-            len(ops) > 1
-            and 4 * len(ops) >= 3 * count
-            and all(op.input(0) is x for op in ops.values())
-        ):
-            if drops_axis:
-                parts = emit_many(count, "UNPACK", x, num=count, axis=axis)
-            else:
-                parts = emit_many(count, "SPLIT", axis, x, num_splits=count)
-            yield Proposal(first, {op.out: parts[at] for at, op in ops.items()})
+        if found := _as_part(piece):
+            cut, position = found
+            siblings[cut][position] = piece.op
+    for cut, ops in siblings.items():
+        if len(ops) < 2 or 4 * len(ops) < 3 * cut.count_of_parts:
+            continue
+        first = next(iter(ops.values()))
+        if cut.x.dtype not in _SPLITTABLE:
+            yield Refusal(first, f"not every runtime can split {cut.x.dtype.label}")
+            continue
+        parts = cut.parts()
+        yield Proposal(first, {op.out: parts[position] for position, op in ops.items()})
+
+
+def _as_part(piece: Slice) -> tuple[_Cut, int] | None:
+    """The cut of which a slice gives one part, and which."""
+    axes = piece.cut_axes
+    dropped = [axis for axis, item in enumerate(piece.index) if isinstance(item, int)]
+    if len(axes) != 1 or dropped not in ([], axes):
+        return None
+    cells, size = piece.cells(axes[0]), piece.before[axes[0]]
+    if not cells or cells.step != 1 or cells.start % len(cells) or size % len(cells):
+        return None
+    return _Cut(piece.x, axes[0], size // len(cells), bool(dropped)), cells.start // len(cells)

@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
 from tflite_post.analysis import kinds
 from tflite_post.analysis.cost import elements
 from tflite_post.ir import DType, Graph, Op, Tensor
-from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, Refusal, graph_pass, require
+from tflite_post.rewrite import (
+    DeclinedError,
+    Fidelity,
+    Proposal,
+    Refusal,
+    graph_pass,
+    require,
+    reshape,
+)
+from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.change import Change
 from tflite_post.rules.axes import can_permute, data_inputs, permuted
 from tflite_post.rules.transposes import transposed
-from tflite_post.views import Transpose
+from tflite_post.views import Reshape, Transpose
+from tflite_post.views.movement import keeps_order
+
+Order = tuple[int, ...]
 
 # Their vector and scalar code round differently, or they add up in another order.
 _FLOAT_ORDER_MATTERS = kinds.kinds(
@@ -23,7 +36,7 @@ _FLOAT_ORDER_MATTERS = kinds.kinds(
 _ORDER_MATTERS = kinds.kinds(
     """CUMSUM L2_NORMALIZATION LOG_SOFTMAX MEAN QUANTIZE REDUCE_PROD RESIZE_BILINEAR SOFTMAX SUM"""
 )
-_SMALL_REGION = 32
+_SMALL_REGION = 32  # most ops in it, and most neighbours of each
 
 
 @graph_pass(Fidelity.EXACT)
@@ -53,111 +66,160 @@ def _rounds(op: Op) -> bool:
 def _relayout(
     graph: Graph, allows: Callable[[Op], bool], needs: Callable[[Op], bool] = lambda op: True
 ) -> Iterator[Proposal | Refusal]:
-    tried: set[tuple[Op, tuple[int, ...]]] = set()
+    regions = _Regions(allows)
     for transpose in [view for op in graph.ops if (view := Transpose.of(op))]:
-        undone = tuple(np.argsort(transpose.order).tolist())
-        for order, is_after in ((undone, True), (transpose.order, False)):
-
-            def fits(op: Op, order: tuple[int, ...] = order) -> bool:
-                return can_permute(op, order) and allows(op)
-
+        for region, order in regions.around(transpose.op, transpose.order):
+            if any(map(needs, region)):
+                try:
+                    yield _proposal(graph, region, order)
+                except DeclinedError as reason:
+                    yield Refusal(transpose.op, str(reason))
             if transpose.op not in graph.ops:
                 break
-            seeds = [
-                op
-                for op in (
-                    _readers(transpose.out) if is_after else [transpose.op.input(0).producer]
-                )
-                if op and fits(op)
-            ]
-            whole = (
-                {}
-                if all((op, order) in tried for op in seeds)
-                else _region(seeds, fits, order, (True, False))
-            )
-            tried.update((op, order) for op in whole)
-            for region in (whole, _region(seeds, fits, order, (is_after,), _SMALL_REGION)):
-                if (
-                    transpose.op in graph.ops
-                    and any(map(needs, region))
-                    and all(op in graph.ops for op in region)
-                ):
-                    try:
-                        yield _proposal(graph, region, order)
-                    except DeclinedError as reason:
-                        yield Refusal(transpose.op, str(reason))
+
+
+class _Regions:
+    """Finds sets of ops that could change their layout together, in linear time overall."""
+
+    def __init__(self, allows: Callable[[Op], bool]) -> None:
+        self.fits = cache(lambda op, order: allows(op) and can_permute(op, order))
+        self.tried: set[tuple[Op, Order]] = set()
+
+    def around(self, transpose: Op, order: Order) -> Iterator[tuple[list[Op], Order]]:
+        """On each side: all that is connected, then only what lies near and straight ahead."""
+        if transpose.out.producer is not transpose:  # an earlier move took it away
+            return
+        for step, new_order in ((_after, _inverse(order)), (_before, order)):
+            seeds = list(step(transpose))
+            yield self._whole(seeds, new_order), new_order
+            yield self._near(seeds, new_order, step), new_order
+
+    def _whole(self, seeds: list[Op], order: Order) -> list[Op]:
+        seen: set[Tensor] = set()
+
+        def neighbours(op: Op) -> Iterator[Op]:
+            for tensor in (*op.outputs, *data_inputs(op)):
+                if tensor not in seen and len(tensor.shape or ()) == len(order):
+                    seen.add(tensor)
+                    yield from _readers(tensor)
+                    yield from filter(None, [tensor.producer])
+
+        region = []
+        for op in _walk(seeds, partial(self.fits, order=order), neighbours):
+            if (op, order) in self.tried:
+                return []
+            self.tried.add((op, order))
+            region.append(op)
+        return region
+
+    def _near(self, seeds: list[Op], order: Order, step: Callable[[Op], Iterable[Op]]) -> list[Op]:
+        def fits(op: Op) -> bool:
+            return _is_narrow(op) and self.fits(op, order=order)
+
+        return list(islice(_walk(seeds, fits, step), _SMALL_REGION))
+
+
+def _walk(
+    seeds: list[Op], fits: Callable[[Op], bool], neighbours: Callable[[Op], Iterable[Op]]
+) -> Iterator[Op]:
+    pending, seen = list(seeds), set[Op]()
+    while pending:
+        op = pending.pop()
+        if op not in seen and fits(op):
+            seen.add(op)
+            yield op
+            pending += neighbours(op)
+
+
+def _is_narrow(op: Op) -> bool:
+    if len(op.inputs) + len(op.outputs) > _SMALL_REGION:
+        return False
+    return all(len(tensor.readers) <= _SMALL_REGION for tensor in op.outputs)
 
 
 def _readers(tensor: Tensor) -> list[Op]:
     return [reader for reader in tensor.readers if isinstance(reader, Op)]
 
 
-def _region(
-    seeds: Iterable[Op],
-    fits: Callable[[Op], bool],
-    order: Sequence[int],
-    directions: Sequence[bool],
-    most: int | None = None,
-) -> dict[Op, None]:
-    """The ops that can be reached from the seeds, forward (True), backward, or both ways."""
-    region: dict[Op, None] = {}
-    pending, seen = list(seeds), set[Tensor]()
-    while pending and len(region) != most:
-        op = pending.pop()
-        if op in region or not fits(op):
-            continue
-        region[op] = None
-        touched = [*op.outputs * (True in directions), *data_inputs(op) * (False in directions)]
-        for tensor in (t for t in touched if t not in seen and len(t.shape or ()) == len(order)):
-            seen.add(tensor)
-            pending += _readers(tensor) * (True in directions)
-            pending += [tensor.producer] if tensor.producer and False in directions else []
-    return region
+def _after(op: Op) -> list[Op]:
+    return [reader for tensor in op.outputs for reader in _readers(tensor)]
 
 
-def _proposal(graph: Graph, region: dict[Op, None], order: tuple[int, ...]) -> Proposal:
+def _before(op: Op) -> list[Op]:
+    inputs = op.operands[:1] if op.kind == "TRANSPOSE" else data_inputs(op)
+    return [tensor.producer for tensor in inputs if tensor.producer]
+
+
+def _inverse(order: Sequence[int]) -> Order:
+    return tuple(np.argsort(order).tolist())
+
+
+def _proposal(graph: Graph, region: list[Op], order: Order) -> Proposal:
     """Run the region on transposed tensors, and transpose back for every reader outside it."""
     ops = _in_running_order(region)
-    twins: dict[Tensor, tuple[Tensor, list[int]]] = {}
+    twins: dict[Tensor, tuple[Tensor, Order]] = {}  # each with the order that takes it back
 
     @cache
     def moved(tensor: Tensor) -> Tensor:
-        return twins[tensor][0] if tensor in twins else transposed(tensor, order)
+        return twins[tensor][0] if tensor in twins else _turned(tensor, order)
 
     for op in ops:
         outputs, own_order = permuted(op, order, moved)
-        twins.update({old: (new, own_order) for old, new in zip(op.outputs, outputs, strict=True)})
+        for old, new in zip(op.outputs, outputs, strict=True):
+            twins[old] = new, _inverse(own_order)
 
+    inner_reads = {(op, tensor) for op in ops for tensor in data_inputs(op)}
     values: dict[Tensor, Tensor] = {}
-    for old, (new, own_order) in twins.items():
-        back = np.argsort(own_order).tolist()
+    for old, (new, back) in twins.items():
         for reader in old.readers:
-            following = Transpose.of(reader) if isinstance(reader, Op) else None
-            if following:
-                values[following.out] = transposed(new, [back[axis] for axis in following.order])
-            elif old not in values and not (reader in region and _reads_as_data(reader, old)):
-                values[old] = transposed(new, back)
+            if isinstance(reader, Op) and (value := _absorbing(reader, old, new, back)):
+                values[reader.out] = value
+            elif old not in values and (reader, old) not in inner_reads:
+                values[old] = _turned(new, back)
     proposal = Proposal(ops[-1], values)
-    change = Change(graph, proposal)
-    before, after = (
-        [op for op in side if op.kind == "TRANSPOSE"] for side in (change.old_ops, change.new_ops)
-    )
-    require(len(after) < len(before), "moving it would leave as many transposes")
-    work = [sum(elements(op.out) for op in side) for side in (before, after)]
-    require(work[1] <= work[0], "moving it would transpose more data")
+    _require_gain(Change(graph, proposal))
     return proposal
 
 
-def _reads_as_data(reader: object, tensor: Tensor) -> bool:
-    return isinstance(reader, Op) and tensor in data_inputs(reader)
+def _turned(x: Tensor, order: Sequence[int]) -> Tensor:
+    """`x` transposed. Where only axes of size 1 move, other rules spell that as a reshape."""
+    before = x.shape or ()
+    after = tuple(before[axis] for axis in order)
+    if Transpose.behind(x) or not (keeps_order(before, order) and can_spell(after)):
+        return transposed(x, order)
+    previous = Reshape.behind(x)
+    return reshape(previous.x if previous else x, after)
 
 
-def _in_running_order(region: dict[Op, None]) -> list[Op]:
+def _absorbing(reader: Op, old: Tensor, new: Tensor, back: Order) -> Tensor | None:
+    """The result of a reader of `old` that can just as well start from `new`."""
+    if transpose := Transpose.of(reader):
+        return _turned(new, [back[axis] for axis in transpose.order])
+    last = Reshape.of(reader) if reader.kind in kinds.RESHAPES else None
+    if last and last.x is old and keeps_order(new.shape or (), back) and can_spell(last.after):
+        return reshape(new, last.after)
+    return None
+
+
+def _require_gain(change: Change) -> None:
+    before = [op for op in change.old_ops if op.kind == "TRANSPOSE"]
+    after = [op for op in change.new_ops if op.kind == "TRANSPOSE"]
+    require(len(after) < len(before), "moving it would leave as many transposes")
+    require(_data_moved(after) <= _data_moved(before), "moving it would transpose more data")
+
+
+def _data_moved(transposes: list[Op]) -> int:
+    return sum(elements(op.out) for op in transposes)
+
+
+def _in_running_order(region: list[Op]) -> list[Op]:
     """Ranks do not tell, since earlier moves have added ops."""
-    waiting = {op: sum(t.producer in region for t in {*op.operands}) for op in region}
-    ordered = [op for op, count in waiting.items() if not count]
+    members = set(region)
+    waiting = {op: sum(t.producer in members for t in set(op.operands)) for op in region}
+    ordered = [op for op in region if not waiting[op]]
     for op in ordered:
-        for reader in (r for tensor in op.outputs for r in _readers(tensor) if r in region):
+        for reader in filter(members.__contains__, _after(op)):
             waiting[reader] -= 1
-            ordered += [reader] * (not waiting[reader])
+            if not waiting[reader]:
+                ordered.append(reader)
     return ordered

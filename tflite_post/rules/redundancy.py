@@ -27,14 +27,20 @@ def merge_equal_ops(graph: Graph) -> Iterator[Proposal]:
     """
     first: dict[object, Op] = {}
     for op in list(graph.ops):
-        if op in graph.ops and not op.is_opaque and not op.extras.intermediates:
-            operands: Collection[object] = tuple(map(_identity, op.inputs))
-            if op.kind in ("ADD", "MUL") and op.out.dtype is DType.FLOAT32:
-                operands = frozenset(operands)
-            results = tuple([tensor.encoding for tensor in op.outputs])
-            twin = first.setdefault((op.kind, op.options, op.extras, operands, results), op)
-            if twin is not op:
-                yield Proposal(op, dict(zip(op.outputs, twin.outputs, strict=True)))
+        if op not in graph.ops or op.is_opaque or op.extras.intermediates:
+            continue
+        twin = first.setdefault(_computation(op), op)
+        if twin is not op:
+            yield Proposal(op, dict(zip(op.outputs, twin.outputs, strict=True)))
+
+
+def _computation(op: Op) -> object:
+    """Equal for ops that give equal results."""
+    operands: Collection[object] = tuple(map(_identity, op.inputs))
+    if op.kind in ("ADD", "MUL") and op.out.dtype is DType.FLOAT32:
+        operands = frozenset(operands)
+    results = tuple(tensor.encoding for tensor in op.outputs)
+    return op.kind, op.options, op.extras, operands, results
 
 
 def _identity(tensor: Tensor | None) -> object:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import TypeVar
+
 from tflite_post.analysis import kinds as families
-from tflite_post.ir import DType, Shape, Tensor
+from tflite_post.ir import Shape, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
@@ -14,7 +17,11 @@ from tflite_post.rewrite import (
     reshape,
     rule,
 )
-from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, trails
+from tflite_post.rules.pads import pad_after
+from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, Trail, trails
+
+V = TypeVar("V", bound=View)
+_COMMON_RANK = 4  # every kernel and delegate takes so many axes
 
 
 class Disguised(Reshape):
@@ -27,11 +34,12 @@ class Pointwise(View):
     kinds = families.UNARY | families.BINARY - {"PRELU"}
 
     def parse(self) -> bool:
-        computed = [t for t in self.op.operands if not (t.is_constant and t.shape in ((), (1,)))]
-        if len(computed) != 1 or not computed[0].shape:
+        data = {t for t in self.op.operands if not (t.is_constant and t.shape in ((), (1,)))}
+        if len(data) != 1:
             return False
-        self.x = computed[0]
-        return not any(t.quant and t.quant.per_channel for t in (self.x, self.out))
+        (self.x,) = data
+        is_per_channel = any(t.quant and t.quant.per_channel for t in (self.x, self.out))
+        return self.x.shape == self.out.shape and not is_per_channel
 
 
 class Broadcasting(Binary):
@@ -39,9 +47,30 @@ class Broadcasting(Binary):
 
 
 def _reshaped_by(last: Reshape, x: Tensor) -> Tensor:
-    if last.op.kind == "RESHAPE" and not (x.shape == last.after and last.after.count(-1) < 2):
-        return redo(last.op, {0: x})
+    """What `last` gives, from the same elements in another shape."""
+    if last.op.kind == "RESHAPE" and (x.shape != last.after or last.may_trade_sizes):
+        return redo(last.op, {0: x})  # its shape may be computed
     return reshape(x, last.after)
+
+
+def _undoes(last: Reshape, first: Reshape) -> bool:
+    return first.before == last.after and not (first.may_trade_sizes or last.may_trade_sizes)
+
+
+def _across_pointwise(last: Reshape, wanted: type[V]) -> Iterator[tuple[V, Trail[Pointwise]]]:
+    """The op that feeds `last`, directly or by pointwise ops that nothing else reads."""
+    for trail in trails(last.x, Pointwise):
+        if trail.is_private and (view := wanted.behind(trail.source)):
+            yield view, trail
+
+
+def _replayed(trail: Trail[Pointwise], x: Tensor) -> Tensor:
+    """The trail's steps on `x`, which holds the elements of its source in another shape."""
+    rank, old_rank = len(x.shape or ()), len(trail.source.shape or ())
+    broadcasts = any(step.op.kind in families.BINARY for step in trail.steps)
+    fits = 0 < rank <= max(_COMMON_RANK, old_rank)
+    require(fits or not broadcasts, "an op in between may not broadcast at this rank")
+    return trail.replay(x, retype=False)
 
 
 @rule(Fidelity.EXACT)
@@ -53,7 +82,7 @@ def remove_noop(op: Reshape) -> Tensor | None:
 @rule(Fidelity.EXACT)
 def merge_reshapes(first: Reshape, second: Reshape) -> Tensor:
     """squeeze -> expand_dims -> reshape  =>  one reshape, or none"""
-    return _reshaped_by(second, first.x)
+    return first.x if _undoes(second, first) else _reshaped_by(second, first.x)
 
 
 @rule(Fidelity.EXACT)
@@ -65,33 +94,25 @@ def replace_by_reshape(op: Disguised) -> Tensor | None:
 @rule(Fidelity.EXACT)
 def merge_reshapes_across_pointwise(last: Reshape) -> Tensor | None:
     """reshape -> tanh -> reshape  =>  tanh -> reshape"""
-    for trail in trails(last.x, Pointwise):
-        first = Reshape.behind(trail.source)
-        if first and first.before and trail.steps and trail.is_private:
+    for first, trail in _across_pointwise(last, Reshape):
+        if trail.steps:
             require_unshared(first.out)
-            return _reshaped_by(last, trail.replay(first.x, retype=False))
+            y = _replayed(trail, first.x)
+            return y if _undoes(last, first) else _reshaped_by(last, y)
     return None
 
 
 @rule(Fidelity.EXACT)
 def merge_reshapes_across_pad(first: Reshape, pad: Pad, last: Reshape) -> Tensor | None:
     """squeeze -> pad -> expand_dims  =>  pad"""
-    ours, theirs = _long_axes(last.before), _long_axes(last.after)
-    sizes = [
-        [shape[a] for a in axes] for shape, axes in ((last.before, ours), (last.after, theirs))
-    ]
-    if sizes[0] != sizes[1] or sizes[0].count(-1) > 1 or len(last.after) > max(4, len(last.before)):
+    moved = pad_after(pad, last)
+    if moved is None or len(last.after) > max(_COMMON_RANK, len(last.before)):
         return None
     require_unshared(pad.out)
-    amounts, shape = [(0, 0)] * len(last.after), list(last.after)
-    for old, new in zip(ours, theirs, strict=True):
-        amounts[new], shape[new] = pad.amounts[old], pad.before[old]
-    flat = [list(pair) for pair in amounts]
-    return redo(pad.op, {0: reshape(first.x, tuple(shape)), 1: flat})
-
-
-def _long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if size != 1]
+    shape, amounts = moved
+    is_restored = first.before == shape and not first.may_trade_sizes
+    x = first.x if is_restored else reshape(first.x, shape)
+    return redo(pad.op, {0: x, 1: amounts})
 
 
 @rule(Fidelity.EXACT)
@@ -99,30 +120,46 @@ def remove_reshape_before_fc(flatten: Reshape, fc: FullyConnected) -> Tensor | N
     """reshape -> fully_connected  =>  fully_connected, which flattens by itself"""
     if fc.op.options["keep_num_dims"] and len(flatten.after) != 2:
         return None
-    require(1 < len(flatten.before) <= 4, "not every delegate flattens an input of this rank")
+    require(_can_flatten(flatten), "not every delegate flattens an input of this rank")
     return redo(fc.op, {0: flatten.x}, keep_num_dims=False)
 
 
+def _can_flatten(flatten: Reshape) -> bool:
+    return 1 < len(flatten.before) <= _COMMON_RANK
+
+
 @rule(Fidelity.EXACT)
-def remove_reshape_after_fc(fc: FullyConnected, last: Reshape) -> Tensor | None:
-    """fully_connected -> reshape  =>  fully_connected, with or without keep_num_dims"""
-    (count, depth), first = fc.filter, Reshape.behind(fc.x)
-    for x in (fc.x, first.x) if first else (fc.x,):
-        keeps = x.shape == (*last.after[:-1], depth) and len(last.after) > 2
-        if (keeps or len(last.after) == 2) and last.after[-1] == count and last.after.count(-1) < 2:
-            require_unshared(fc.out)
-            return redo(fc.op, {0: x}, keep_num_dims=keeps)
-    if first and fc.op.options["keep_num_dims"] and 1 < len(first.before) <= 4:
-        require_unshared(first.out, fc.out)
-        return _reshaped_by(last, redo(fc.op, {0: first.x}, keep_num_dims=False))
+def remove_reshape_after_fc(last: Reshape) -> Tensor | None:
+    """fully_connected -> reshape  =>  fully_connected, with or without keep_num_dims
+
+    Also with pointwise ops in between.
+    """
+    for fc, trail in _across_pointwise(last, FullyConnected):
+        first = Reshape.behind(fc.x)
+        for x in (fc.x, first.x) if first else (fc.x,):
+            if _can_give(fc, x, last.after):
+                require_unshared(fc.out)
+                return _replayed(trail, redo(fc.op, {0: x}, keep_num_dims=len(last.after) > 2))
+        if first and fc.op.options["keep_num_dims"] and _can_flatten(first):
+            require_unshared(first.out, fc.out)
+            rows = redo(fc.op, {0: first.x}, keep_num_dims=False)
+            return _reshaped_by(last, _replayed(trail, rows))
     return None
+
+
+def _can_give(fc: FullyConnected, x: Tensor, shape: Shape) -> bool:
+    """Whether the op, on `x`, can write its result in this shape."""
+    units, depth = fc.filter
+    if len(shape) < 2 or shape[-1] != units or shape.count(-1) > 1:
+        return False
+    return len(shape) == 2 or x.shape == (*shape[:-1], depth)
 
 
 @rule(Fidelity.EXACT)
 def remove_reshape_before_broadcast(expand: Reshape, op: Broadcasting) -> Tensor | None:
     """reshape([8] to [1, 1, 8]) -> add  =>  add, which broadcasts by itself"""
     added = len(expand.after) - len(expand.before)
-    if added <= 0 or expand.after != (1,) * added + expand.before or expand.after.count(-1) > 1:
+    if added <= 0 or expand.after != (1,) * added + expand.before or expand.may_trade_sizes:
         return None
     other = op.other(expand.out)
     if other is expand.out or len(other.shape or ()) < len(expand.after):
@@ -132,27 +169,34 @@ def remove_reshape_before_broadcast(expand: Reshape, op: Broadcasting) -> Tensor
 
 
 @rule(Fidelity.ROUNDING)
-def remove_reshape_after_reduction(reduction: Reduction, last: Reshape) -> Proposal | None:
-    """mean -> reshape  =>  mean, with or without keep_dims"""
-    flipped = redo(reduction.op, keep_dims=not reduction.keeps_axes)
-    if flipped.shape != last.after or last.after.count(-1) > 1:
-        return None
-    require_unshared(reduction.out)
-    # Some runtimes have a kernel of their own for a MEAN that keeps its axes.
-    return Proposal(last.op, {last.out: flipped}, is_exact=reduction.op.kind != "MEAN")
+def remove_reshape_after_reduction(last: Reshape) -> Proposal | None:
+    """mean -> reshape  =>  mean, with or without keep_dims
+
+    Also with pointwise ops in between.
+    """
+    for reduction, trail in _across_pointwise(last, Reduction):
+        flipped = redo(reduction.op, keep_dims=not reduction.keeps_axes)
+        if flipped.shape == last.after and not last.may_trade_sizes:
+            require_unshared(reduction.out)
+            # Some runtimes have a kernel of their own for a MEAN that keeps its axes.
+            is_exact = reduction.op.kind != "MEAN"
+            return Proposal(last.op, {last.out: _replayed(trail, flipped)}, is_exact)
+    return None
 
 
 @rule(Fidelity.ROUNDING)
 def merge_reductions(first: Reduction, second: Reduction) -> Proposal | None:
     """mean(width) -> mean(height)  =>  mean(height, width)"""
-    if first.op.kind != second.op.kind or first.keeps_axes != second.keeps_axes:
+    kind, middle = first.op.kind, first.out
+    if kind != second.op.kind or first.keeps_axes != second.keeps_axes:
         return None
-    if first.out.dtype is not DType.FLOAT32 and not first.out.is_quantized:
-        return None
-    require_unshared(first.out)
-    require(first.x.encoding == first.out.encoding, "the first one changes the quantization")
-    require(first.op.kind != "SUM" or not first.out.is_quantized, "the first sum can saturate")
+    is_real = middle.dtype.is_float or middle.is_quantized
+    require_unshared(middle)
+    require(is_real or kind != "MEAN", "the first mean is cut to an integer")
+    require(first.x.encoding == middle.encoding, "the first one changes the quantization")
+    require(kind != "SUM" or not middle.is_quantized, "the first sum can saturate")
     left = [a for a in range(len(first.before)) if first.keeps_axes or a not in first.axes]
     axes = sorted({*first.axes, *(left[axis] for axis in second.axes)})
     merged = redo(second.op, {0: first.x, 1: axes})
-    return Proposal(second.op, {second.out: merged}, first.op.kind in ("REDUCE_MAX", "REDUCE_MIN"))
+    is_exact = not is_real or kind in ("REDUCE_MAX", "REDUCE_MIN")
+    return Proposal(second.op, {second.out: merged}, is_exact)

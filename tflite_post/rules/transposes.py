@@ -46,10 +46,11 @@ def transpose_into_matmul(transpose: MatrixTranspose, matmul: MatMul) -> Tensor:
     require_unshared(transpose.out)
     a, b = matmul.op.operands
     require(a.dtype is b.dtype, "the kernel quantizes its input on the fly")
-    flags = {"adj_x": a is transpose.out, "adj_y": b is transpose.out}
-    flipped = {flag: bool(matmul.op.options[flag]) != flips for flag, flips in flags.items()}
-    inputs = {at: transpose.x for at, flips in enumerate(flags.values()) if flips}
-    return redo(matmul.op, inputs, None, **flipped)
+    inputs, flags = {}, {}
+    for at, flag in enumerate(("adj_x", "adj_y")):
+        if matmul.op.input(at) is transpose.out:
+            inputs[at], flags[flag] = transpose.x, not matmul.op.options[flag]
+    return redo(matmul.op, inputs, None, **flags)
 
 
 @rule(Fidelity.ROUNDING)

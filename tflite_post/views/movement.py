@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import ints, slice_index
 from tflite_post.ir import Op, Shape, is_static
 from tflite_post.rewrite import View
+
+_TO_THE_END = 2**31 - 1  # how converters spell an open bound
 
 
 class Movement(View):
@@ -81,12 +83,15 @@ class Slice(Movement):
     @property
     def cut_axes(self) -> list[int]:
         """The axes of which it may take less than all, or all in another order."""
-        whole = (slice(None), slice(0, None), slice(None, None, 1), slice(0, None, 1))
-        return [
-            axis
-            for axis, size in enumerate(self.before)
-            if self.index[axis] not in whole and (size == -1 or self.cells(axis) != range(size))
-        ]
+        pairs = enumerate(zip(self.index, self.before, strict=True))
+        return [axis for axis, (item, size) in pairs if not _takes_all(item, size)]
+
+
+def _takes_all(item: int | slice, size: int) -> bool:
+    if isinstance(item, int):
+        return size == 1
+    cells = range(_TO_THE_END if size == -1 else size)
+    return cells[item] == cells
 
 
 class Reduction(View):
@@ -102,17 +107,24 @@ class Reduction(View):
         return True
 
 
+def keeps_order(shape: Shape, order: Sequence[int]) -> bool:
+    """Whether a transpose by `order` moves only axes of size 1."""
+    moved = [axis for axis in order if shape[axis] != 1]
+    return moved == sorted(moved)
+
+
 def _transposes_nothing(op: Op) -> bool:
     transpose = Transpose.of(op)
-    moved = [axis for axis in transpose.order if transpose.before[axis] != 1] if transpose else None
-    return moved is not None and moved == sorted(moved)
+    return transpose is not None and keeps_order(transpose.before, transpose.order)
 
 
 def _slices_nothing(op: Op) -> bool:
-    if sliced := Slice.of(op):
-        return not sliced.cut_axes
-    index = slice_index(op, len(op.input(0).shape or ()))
-    return index is not None and all(item in (None, slice(None, None, 1)) for item in index)
+    shape = op.input(0).shape or ()
+    index = slice_index(op, len(shape))
+    if index is None:
+        return False
+    old_axes = [item for item in index if item is not None]
+    return all(map(_takes_all, old_axes, shape))
 
 
 def _gathers_all(op: Op) -> bool:
@@ -140,7 +152,9 @@ def _pools_nothing(op: Op) -> bool:
 
 def _resizes_nothing(op: Op) -> bool:
     before, after = op.input(0).shape or (), op.out.shape or ()
-    return before[1:3] == after[1:3] and is_static(before[1:3])
+    # With both flags, the kernel rounds the middle of each cell up to the next one.
+    shifts = op.options["align_corners"] and op.options["half_pixel_centers"]
+    return before[1:3] == after[1:3] and is_static(before[1:3]) and not shifts
 
 
 def _all_are(number: int) -> Callable[[Op], bool]:
@@ -174,6 +188,18 @@ class Reshape(Movement):
         return super().parse() and not is_clamped and _ONLY_RESHAPES[op.kind](op)
 
     @property
+    def may_trade_sizes(self) -> bool:
+        """Whether it could make [2, 3] of [3, 2], unseen because both sizes are dynamic."""
+        return self.op.kind == "RESHAPE" and self.after.count(-1) > 1
+
+    @property
     def is_identity(self) -> bool:
-        # Only RESHAPE could trade one dynamic size for another.
-        return self.before == self.after and (self.op.kind != "RESHAPE" or self.after.count(-1) < 2)
+        return self.before == self.after and not self.may_trade_sizes
+
+    @property
+    def new_axes(self) -> dict[int, int] | None:
+        """Where each longer axis ends up, if it only adds and drops axes of size 1."""
+        old = [axis for axis, size in enumerate(self.before) if size != 1]
+        new = [axis for axis, size in enumerate(self.after) if size != 1]
+        is_same = [self.before[axis] for axis in old] == [self.after[axis] for axis in new]
+        return dict(zip(old, new, strict=True)) if is_same and not self.may_trade_sizes else None

@@ -29,7 +29,8 @@ class Trail(Generic[V]):
     def replay(self, value: Tensor, retype: bool = True) -> Tensor:
         """The same steps on another value, whose type they take on if `retype`."""
         for step in self.steps:
-            value = redo(step.op, {step.op.inputs.index(step.x): value}, value if retype else None)
+            inputs = {at: value for at, tensor in enumerate(step.op.inputs) if tensor is step.x}
+            value = redo(step.op, inputs, value if retype else None)
         return value
 
 

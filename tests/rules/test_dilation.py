@@ -1,0 +1,152 @@
+"""Dilated convolutions that are spelled with batches."""
+
+
+from tests.nets import Net
+from tests.rules.moves import (
+    INT32,
+    assert_declines,
+    assert_leaves,
+    case,
+    opaque,
+    shared,
+    table,
+)
+from tflite_post.ir import Quant
+
+FULL, NONE = [[2, 2]] * 2, [[0, 0]] * 2
+
+
+def spelled(n, x, conv=Net.conv, pads=FULL, crops=NONE, blocks=(2, 2), back=None):
+    y = conv(n, n.space_to_batch_nd(x, blocks, pads))
+    return n.batch_to_space_nd(y, back or blocks, crops)
+
+
+def conv_1d(n, x):
+    return n.squeeze(n.conv(n.expand_dims(x, -3), kernel=(1, 3)), squeeze_dims=(-3,))
+
+
+def depthwise_1d(n, x):
+    y = n.depthwise(n.expand_dims(x, 2), (3, 1), "valid")
+    return n.squeeze(y, squeeze_dims=(2,))
+
+
+def computed(n, x, pads=(2, 2), crops_rest=True):
+    """As TensorFlow spells it for a dynamic length."""
+    length = n.strided_slice(n.shape(x, like=INT32, out_type=2), [1], [2], [1])
+    rest = n.floor_mod(length, [2])
+
+    def pair(before, after):
+        return n.reshape(n.concatenation([before], after, axis=0), [1, 2])
+
+    crops = pair(0, rest if crops_rest else n.mul(rest, rest))
+    return spelled(n, x, conv_1d, pair(pads[0], n.add(rest, [pads[1]])), crops, [2])
+
+
+def conv_with(**options):
+    return lambda n, x: n.conv(x, **options)
+
+
+def causal(n, x):
+    return spelled(n, n.pad(x, [[0, 0], [4, 0], [0, 0]]), conv_1d, [[0, 1]], [[0, 1]], [2])
+
+
+@table(
+    same=case(spelled, "CONV_2D", (-1, 6, 6, 4)),
+    valid=case(lambda n, x: spelled(n, x, pads=NONE), "CONV_2D"),
+    cropped=case(
+        lambda n, x: spelled(n, x, pads=[[2, 3], [3, 3]], crops=[[0, 1], [0, 0]], blocks=(2, 3)),
+        "CONV_2D",
+        (1, 5, 6, 4),
+    ),
+    uneven=case(lambda n, x: spelled(n, x, pads=[[3, 1]] * 2, crops=[[1, 0]] * 2), "PAD CONV_2D"),
+    int8=case(spelled, "CONV_2D", dtype="int8"),
+    float16=case(
+        lambda n, x: spelled(n, x, conv_with(weights="float16")), "DEQUANTIZE DEQUANTIZE CONV_2D"
+    ),
+    depthwise=case(
+        lambda n, x: spelled(n, x, lambda n, y: n.depthwise(y, 3, "valid", 2)),
+        "DEPTHWISE_CONV_2D",
+        target="litert",
+    ),
+    with_bias=case(lambda n, x: n.relu(n.add(spelled(n, x), n.normal(4))), "CONV_2D"),
+    conv_1d=case(
+        lambda n, x: spelled(n, x, conv_1d, FULL[:1], NONE[:1], [2]),
+        "RESHAPE CONV_2D RESHAPE",
+        (-1, 8, 4),
+    ),
+    depthwise_1d=case(
+        lambda n, x: spelled(n, x, depthwise_1d, FULL[:1], NONE[:1], [2]),
+        "RESHAPE DEPTHWISE_CONV_2D RESHAPE",
+        (1, 8, 4),
+        target="litert",
+    ),
+    causal=case(causal, "PAD RESHAPE CONV_2D RESHAPE", (1, 7, 4)),
+    dynamic_length=case(computed, "RESHAPE CONV_2D RESHAPE", (1, -1, 4)),
+    dynamic_length_and_batch=case(computed, "EXPAND_DIMS CONV_2D SQUEEZE", (-1, -1, 4)),
+    no_conv=case(
+        lambda n, x: spelled(n, x, Net.pool), "SPACE_TO_BATCH_ND MAX_POOL_2D BATCH_TO_SPACE_ND"
+    ),
+    no_start=case(
+        lambda n, x: n.batch_to_space_nd(n.conv(x), [2, 2], NONE),
+        "CONV_2D BATCH_TO_SPACE_ND",
+        (4, 4, 4, 4),
+    ),
+)
+def test_leaves(row):
+    assert_leaves(row)
+
+
+def exposed(n, x):
+    y = spelled(n, x)
+    return y, y.producer.input(0)
+
+
+def requantizing(n, x):
+    y = spelled(n, x)
+    y.quant = Quant.of(0.3, 1)
+    return y
+
+
+def folding(n, x):
+    return n.reshape(n.conv(n.reshape(x, [2, 2, 3, 4]), kernel=1), [2, 6, 4])
+
+
+def refused(build, reason, *rest, **options):
+    return case(build, f"fuse_dilation: {reason}", *rest, **options)
+
+
+ITSELF = "the convolution pads, strides or dilates by itself"
+
+
+@table(
+    shared=case(exposed, shared("fuse_dilation")),
+    computed_blocks=refused(
+        lambda n, x: spelled(n, x, blocks=opaque(n, [2, 2])), "its blocks are computed"
+    ),
+    other_blocks=refused(
+        lambda n, x: spelled(n, x, back=(4, 1)), "the two ends have different blocks"
+    ),
+    pads=refused(lambda n, x: spelled(n, x, conv_with(padding="same")), ITSELF),
+    strides=refused(lambda n, x: spelled(n, x, conv_with(stride=2)), ITSELF),
+    dilates=refused(lambda n, x: spelled(n, x, conv_with(dilation_w_factor=2)), ITSELF),
+    hybrid=refused(
+        lambda n, x: spelled(n, x, conv_with(weights="int8")),
+        "its kernel quantizes each batch at a scale of its own",
+    ),
+    folding=refused(
+        lambda n, x: spelled(n, x, folding, FULL[:1], NONE[:1], [2]),
+        "the reshapes around it do more than add an axis",
+        (1, 8, 4),
+    ),
+    crops=refused(
+        lambda n, x: spelled(n, x, pads=NONE, crops=[[1, 0]] * 2), "it crops more than it pads"
+    ),
+    unknown=refused(
+        lambda n, x: computed(n, x, crops_rest=False),
+        "the padding that remains after cropping depends on the input",
+        (1, -1, 4),
+    ),
+    requantizing=refused(requantizing, "the quantization changes on the way", dtype="int8"),
+)
+def test_declines(row):
+    assert_declines(row)

@@ -1,0 +1,89 @@
+"""Transposes next to each other, and next to BATCH_MATMUL."""
+
+
+from tests.nets import encoding
+from tests.rules.moves import (
+    assert_declines,
+    assert_leaves,
+    case,
+    opaque,
+    shared,
+    table,
+)
+
+CUBE, SWAP = (2, 3, 3), [0, 2, 1]
+
+
+def other(n, dtype="float32"):
+    return n.input(dtype, CUBE)
+
+
+@table(
+    cancel=case(lambda n, x: n.abs(n.transpose(n.transpose(x, [0, 3, 1, 2]), [0, 2, 3, 1])), "ABS"),
+    compose=case(lambda n, x: n.transpose(n.transpose(x, [1, 2, 0]), SWAP), "TRANSPOSE", (2, 3, 4)),
+    negative_axes=case(
+        lambda n, x: n.abs(n.transpose(n.transpose(x, [0, -1, -2]), SWAP)), "ABS", (-1, 3, -1)
+    ),
+    left=case(lambda n, x: n.batch_matmul(n.transpose(x, SWAP), other(n)), "BATCH_MATMUL", CUBE),
+    right=case(lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP)), "BATCH_MATMUL", CUBE),
+    flag_already_set=case(
+        lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP), adj_y=True),
+        "BATCH_MATMUL",
+        CUBE,
+    ),
+    both_sides=case(
+        lambda n, x: n.batch_matmul(t := n.transpose(x, SWAP), t), "BATCH_MATMUL", CUBE
+    ),
+    int8=case(
+        lambda n, x: n.batch_matmul(
+            n.transpose(x, SWAP), other(n, "int8"), like=encoding("int8", 0.5)
+        ),
+        "BATCH_MATMUL",
+        CUBE,
+        "int8",
+    ),
+    batch_axes_stay=case(
+        lambda n, x: n.batch_matmul(n.transpose(x, [1, 0, 2]), other(n)),
+        "TRANSPOSE BATCH_MATMUL",
+        (3, 2, 3),
+    ),
+    after=case(
+        lambda n, x: n.transpose(n.batch_matmul(x, other(n), adj_x=True), SWAP),
+        "BATCH_MATMUL",
+        (2, 3, 5),
+    ),
+    weights_stay_on_the_right=case(
+        lambda n, x: n.transpose(n.batch_matmul(x, n.normal(*CUBE)), SWAP),
+        "BATCH_MATMUL TRANSPOSE",
+        CUBE,
+    ),
+    computed_order=case(
+        lambda n, x: n.transpose(n.transpose(x, SWAP), opaque(n, SWAP)),
+        "TRANSPOSE LESS CAST ADD TRANSPOSE",
+        CUBE,
+    ),
+)
+def test_leaves(row):
+    assert_leaves(row)
+
+
+def hybrid(n, x):
+    weights = n.constant(n.normal(*CUBE), encoding("int8", 1))
+    return n.batch_matmul(n.transpose(x, SWAP), weights)
+
+
+@table(
+    shared_before=case(
+        lambda n, x: (t := n.transpose(x, SWAP), n.batch_matmul(t, x)),
+        shared("transpose_into_matmul"),
+        CUBE,
+    ),
+    shared_after=case(
+        lambda n, x: (y := n.batch_matmul(x, x), n.transpose(y, SWAP)),
+        shared("transpose_after_matmul"),
+        CUBE,
+    ),
+    hybrid=case(hybrid, "transpose_into_matmul: the kernel quantizes its input on the fly", CUBE),
+)
+def test_declines(row):
+    assert_declines(row)
