@@ -51,7 +51,7 @@ def shape_of(n, x):
 def unique(n, x):
     values, positions = n.unique(x, outputs=2)
     positions.dtype = INT32
-    return values
+    return n.sum(values, [0])
 
 
 @pytest.mark.parametrize("name", FOLDED)
@@ -95,7 +95,7 @@ def used(build, expected, **options):
         lambda n, x: reshaped(n, x, size(n, x, 0), n.mul(size(n, x, 1), 4)), "RESHAPE", (-1, 3, 4)
     ),
     true=case(lambda n, x: n.select(MASK | True, n.abs(x), n.sin(x)), "ABS", (2, 3)),
-    false=case(lambda n, x: n.select_v2(np.array(False), n.abs(x), n.sin(x)), "SIN", (-1, 3)),
+    false=case(lambda n, x: n.select_v2(np.array(False), n.abs(x), n.sin(x)), "SIN", (2, 3)),
     mixed=case(lambda n, x: n.select(MASK, x, n.sin(x)), "SIN SELECT", (2, 3)),
     gather_indices=case(
         lambda n, x: n.gather(x, n.cast(n.arg_max(x, 0, like=INT32, output_type=2), "int64")),
@@ -108,6 +108,10 @@ def used(build, expected, **options):
         "DEQUANTIZE SQUARED_DIFFERENCE",
     ),
     computed_float16=used(lambda n: n.sin(halves(n, 600)), "DEQUANTIZE SIN SQUARED_DIFFERENCE"),
+    gathered_float16=used(
+        lambda n: n.gather(halves(n, 2, 600), n.cast(np.float32([1]), "int32")),
+        "DEQUANTIZE SQUARED_DIFFERENCE",
+    ),
     tiled_float16=used(lambda n: n.tile(halves(n, 600), [3]), "DEQUANTIZE TILE SQUARED_DIFFERENCE"),
     per_channel=used(
         lambda n: n.transpose(per_channel(n), [1, 0]), "DEQUANTIZE TRANSPOSE SQUARED_DIFFERENCE"
@@ -157,6 +161,7 @@ def test_declines(row):
     ("build", "reason"),
     [
         (lambda n: n.gather(GRID, [7]), "the interpreter cannot compute it"),
+        (lambda n: n.gather(halves(n, 2, 3), [7]), "the interpreter cannot compute it"),
         (lambda n: n.cast(GRID, "int4"), "its result is no plain array"),
     ],
 )

@@ -1,6 +1,6 @@
 """Dilated convolutions that are spelled with batches."""
 
-
+import tflite_post
 from tests.nets import Net
 from tests.rules.moves import (
     INT32,
@@ -101,14 +101,13 @@ def exposed(n, x):
     return y, y.producer.input(0)
 
 
-def requantizing(n, x):
-    y = spelled(n, x)
-    y.quant = Quant.of(0.3, 1)
-    return y
-
-
 def folding(n, x):
     return n.reshape(n.conv(n.reshape(x, [2, 2, 3, 4]), kernel=1), [2, 6, 4])
+
+
+def trading(n, x):
+    sizes = n.concatenation(opaque(n, [14]), [1], opaque(n, [6]), [4], axis=0)
+    return n.squeeze(n.conv(n.reshape(x, sizes), kernel=(1, 3)), squeeze_dims=(1,))
 
 
 def refused(build, reason, *rest, **options):
@@ -146,7 +145,25 @@ ITSELF = "the convolution pads, strides or dilates by itself"
         "the padding that remains after cropping depends on the input",
         (1, -1, 4),
     ),
-    requantizing=refused(requantizing, "the quantization changes on the way", dtype="int8"),
 )
 def test_declines(row):
     assert_declines(row)
+
+
+def reasons(net, y):
+    """For a model that does not run on every input, or in every runtime."""
+    report = tflite_post.optimize(net.bytes(y), no_validate=True, explain=True).report
+    return [reason for _, _, reason in report.declined]
+
+
+def test_declines_where_a_reshape_may_trade_dynamic_sizes():
+    net = Net(shape=(-1, -1, 4))
+    y = spelled(net, net.x, trading, [[2, 3]], NONE[:1], [2])
+    assert "the reshapes around it do more than add an axis" in reasons(net, y)
+
+
+def test_declines_where_the_quantization_changes():
+    net = Net("int8")
+    y = spelled(net, net.x)
+    y.quant = Quant.of(0.3, 1)
+    assert "the quantization changes on the way" in reasons(net, y)

@@ -1,11 +1,12 @@
 """Joining tensors, and taking them apart."""
 
-
-from tests.nets import encoding
+import tflite_post
+from tests.nets import Net, encoding
 from tests.rules.moves import (
     assert_declines,
     assert_leaves,
     case,
+    opaque,
     shared,
     table,
 )
@@ -64,6 +65,9 @@ def resplit(n, x, sizes):
     split_join=case(lambda n, x: n.abs(join(n, *halves(n, x, -1))), "ABS"),
     swapped=case(lambda n, x: join(n, *halves(n, x)[::-1]), "SPLIT CONCATENATION"),
     split_other_axis=case(lambda n, x: join(n, *halves(n, x, 1)), "SPLIT CONCATENATION"),
+    computed_axis=case(
+        lambda n, x: join(n, *halves(n, x, opaque(n, 3))), "LESS CAST ADD SPLIT CONCATENATION"
+    ),
     unpack_pack=case(lambda n, x: n.abs(pack(n, *unpacked(n, x))), "ABS", (2, 3, 3, 4)),
     pack_unpack=case(lambda n, x: n.sub(*unpacked(n, pack(n, x, n.abs(x)))), "ABS SUB", (3, 3, 4)),
     join_split=case(lambda n, x: resplit(n, x, [4, -1]), "SLICE SUB"),
@@ -135,3 +139,10 @@ def test_leaves(row):
 )
 def test_declines(row):
     assert_declines(row)
+
+
+def test_a_concatenation_with_an_activation_is_left_alone():
+    net = Net()
+    clamped = net.concatenation(net.x, net.x, axis=3, activation="relu")
+    result = tflite_post.optimize(net.bytes(join(net, clamped, net.x)), no_validate=True)
+    assert not result.report.fired

@@ -166,3 +166,15 @@ def per_channel(n, x):
 )
 def test_declines(row):
     assert_declines(row)
+
+
+def test_a_wide_region_moves_only_if_it_gains():
+    def wide(n, x):
+        return n.abs(n.concatenation(x, *(second(n) for _ in range(40)), axis=1))
+
+    def with_others(n, x):
+        others = (n.input(shape=(2, 4, 3, 5)) for _ in range(40))
+        return n.concatenation(x, *others, axis=1)
+
+    assert_leaves(between(wide, "CONCATENATION ABS"))
+    assert_leaves(between(with_others, "TRANSPOSE CONCATENATION TRANSPOSE"))

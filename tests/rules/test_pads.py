@@ -6,6 +6,7 @@ from tests.rules.moves import (
     assert_declines,
     assert_leaves,
     case,
+    opaque,
     shared,
     table,
 )
@@ -58,13 +59,14 @@ def conv_1d(n, x, amounts=(1, 1), fill=0):
     ),
     two_readers=case(lambda n, x: (n.conv(y := n.pad(x, ONE)), n.conv(y)), "CONV_2D CONV_2D"),
     transposed=case(lambda n, x: n.deconv(n.pad(x, ONE)), "PAD TRANSPOSE_CONV"),
-    max_pool=case(lambda n, x: n.pool(n.pad(n.relu(x), ONE), size=3), "RELU MAX_POOL_2D"),
+    max_pool=case(lambda n, x: n.pool(n.pad(n.abs(x), ONE), size=3), "ABS MAX_POOL_2D"),
     max_pool_int8=case(
         lambda n, x: n.pool(n.pad(n.conv(x, activation="relu"), ONE), size=3),
         "CONV_2D MAX_POOL_2D",
         dtype="int8",
     ),
     average_pool=case(lambda n, x: n.pool(n.pad(x, ONE), "average", 3), "PAD AVERAGE_POOL_2D"),
+    computed=case(lambda n, x: n.pad(n.pad(x, opaque(n, ONE)), ONE), "LESS CAST ADD PAD PAD"),
     mirror=case(lambda n, x: n.conv(n.mirror_pad(x, ONE)), "MIRROR_PAD CONV_2D"),
 )
 def test_leaves(row):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.nets import encoding
+import tflite_post
+from tests.nets import Net, encoding
 from tests.rules.moves import (
     INT32,
     assert_declines,
@@ -70,6 +71,10 @@ def traded(n, x):
         (-1,),
     ),
     computed_bounds=case(lambda n, x: n.slice(x, opaque(n, [1]), [2]), "LESS CAST ADD SLICE", (4,)),
+    computed_pad=case(lambda n, x: n.pad(x, opaque(n, [[0, 0]])), "LESS CAST ADD PAD", (4,)),
+    computed_axes=case(
+        lambda n, x: n.sum(x, opaque(n, [-1]), keep_dims=True), "LESS CAST ADD SUM", (1,)
+    ),
     traded_sizes=case(traded, "SHAPE GATHER RESHAPE ABS", (-1, -1)),
     permuting_gather=case(lambda n, x: n.gather(x, [1, 0, 2, 3], axis=3), "GATHER"),
     real_broadcast=case(lambda n, x: n.broadcast_to(x, [2, 6, 6, 4]), "BROADCAST_TO"),
@@ -79,14 +84,14 @@ def test_what_only_looks_like_a_reshape_stays(row):
 
 
 @table(
-    transpose=case(lambda n, x: n.transpose(x, [1, 2, 0, 3]), "RESHAPE"),
+    transpose=case(lambda n, x: n.reshape(n.transpose(x, [1, 2, 0, 3]), [-1]), "RESHAPE"),
     gather=case(lambda n, x: n.gather(x, np.array([[0, 1], [2, 3]], np.int64), axis=3), "RESHAPE"),
-    broadcast=case(lambda n, x: n.broadcast_to(x, [1, 1, 6, 6, 4]), "RESHAPE"),
+    broadcast=case(lambda n, x: n.broadcast_to(x, np.int64([1, 1, 6, 6, 4])), "RESHAPE"),
     shrink=case(lambda n, x: n.strided_slice(x, [0], [1], [1], shrink_axis_mask=1), "RESHAPE"),
     new_axis=case(
         lambda n, x: n.strided_slice(x, [0, 0], [3, 0], [1, 1], new_axis_mask=2), "RESHAPE", (3, -1)
     ),
-    reduction=case(lambda n, x: n.sum(x, [0]), "RESHAPE"),
+    reduction=case(lambda n, x: n.reshape(n.sum(x, [0]), [-1]), "RESHAPE"),
     chain=case(
         lambda n, x: n.reshape(n.expand_dims(squeezed(n, x), -1), [-1, 2]), "RESHAPE", (-1, 1, 4)
     ),
@@ -102,6 +107,10 @@ def test_what_only_looks_like_a_reshape_stays(row):
     ),
     across_dynamic_sizes=case(
         lambda n, x: n.expand_dims(n.add(squeezed(n, x), 2), 1), "ADD", (-1, 1, -1, 4)
+    ),
+    across_two_tensors=case(
+        lambda n, x: n.reshape(n.add(n.reshape(x, [36, 4]), n.input(shape=(4,))), [-1]),
+        "RESHAPE ADD RESHAPE",
     ),
     across_pad=case(
         lambda n, x: n.expand_dims(n.pad(squeezed(n, x), ROWS), 1), "PAD", (-1, 1, -1, 4)
@@ -236,3 +245,9 @@ def test_reductions_merge(row):
 )
 def test_declines(row):
     assert_declines(row)
+
+
+def test_a_reshape_to_an_unknown_rank_stays():
+    net = Net()
+    y = net.reshape(net.reshape(net.x, [144]), net.input("int32", (-1,)))
+    assert not tflite_post.optimize(net.bytes(y), no_validate=True).report.fired

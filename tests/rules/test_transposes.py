@@ -1,6 +1,5 @@
 """Transposes next to each other, and next to BATCH_MATMUL."""
 
-
 from tests.nets import encoding
 from tests.rules.moves import (
     assert_declines,
@@ -55,6 +54,11 @@ def other(n, dtype="float32"):
     weights_stay_on_the_right=case(
         lambda n, x: n.transpose(n.batch_matmul(x, n.normal(*CUBE)), SWAP),
         "BATCH_MATMUL TRANSPOSE",
+        CUBE,
+    ),
+    computed_before_matmul=case(
+        lambda n, x: n.batch_matmul(n.transpose(x, opaque(n, SWAP)), x),
+        "LESS CAST ADD TRANSPOSE BATCH_MATMUL",
         CUBE,
     ),
     computed_order=case(
