@@ -6,7 +6,7 @@ from tflite_post.errors import Error, MismatchError, ModelError, RequestError, U
 
 TYPE_CHECKING = False  # `typing` would slow `--help`
 if TYPE_CHECKING:
-    from tflite_post.api import Result, compare, optimize
+    from tflite_post.api import Result, compare, export, inspect, optimize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -17,6 +17,8 @@ __all__ = [
     "Result",
     "UsageError",
     "compare",
+    "export",
+    "inspect",
     "optimize",
 ]
 

@@ -1,17 +1,26 @@
-"""The functions that users call."""
+"""The functions that users call. Each keyword is a flag of the command, by the same name.
+
+They raise `ModelError` for an unreadable model, `UsageError` for a bad option, `RequestError` for
+a request that cannot be met, and `MismatchError` when a result fails its check.
+"""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias
 
 from tflite_post import pipeline
-from tflite_post.errors import MismatchError, ModelError, UsageError
+from tflite_post.analysis.inference import analyze
+from tflite_post.analysis.targets import Target
+from tflite_post.errors import MismatchError, ModelError, RequestError, UsageError
 from tflite_post.format import Image, read
-from tflite_post.options import CheckOptions, Options
-from tflite_post.report import Comparison, Report
+from tflite_post.format.files import LARGE
+from tflite_post.ir import Model
+from tflite_post.options import CheckOptions, Options, Path, runtime_release
+from tflite_post.report import Comparison, Inspection, Report
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
 from tflite_post.validate import Check, Job, Lineage, check, load_samples
@@ -23,7 +32,7 @@ class _FlatBufferModel(Protocol):
     _tab: Any
 
 
-Source: TypeAlias = "bytes | bytearray | memoryview | str | os.PathLike[str] | _FlatBufferModel"
+Source: TypeAlias = "bytes | bytearray | memoryview | Path | Result | _FlatBufferModel"
 
 
 class Result:
@@ -33,7 +42,7 @@ class Result:
         self._image = image
         self.report = report
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Path) -> None:
         """Replace the file at `path` in one step. It may be the original."""
         self._image.save(path)
 
@@ -45,40 +54,86 @@ class Result:
 
 
 def optimize(model: Source, **keywords: Any) -> Result:
-    """Rewrite a model, and check that it still computes the same.
-
-    Raises `ModelError` for an unreadable model, `UsageError` for a bad option, `RequestError`
-    for a request that cannot be met, and `MismatchError` if the check fails.
-    """
-    options = Options(**keywords)
+    """Rewrite a model, and check that it still computes the same. `Options` has the keywords."""
+    options = Options.parse(keywords)
     if options.validate:
         sandbox.warm_up(check.__module__)
     with _opened(model) as original:
         image, report, lineages = pipeline.transform(original, options)
-    report.prints_json = options.json
     if options.validate:
         report.check = _check(original, image, options, lineages, Fidelity.EXACT)
-        if not report.check:
-            raise MismatchError(
-                f"the result failed its check, so nothing was written. {report.check.faults[0]} "
-                "--skip leaves a rule out.",
-                report,
-            )
+    report.present(options.json, options.html)
+    if report.check is not None and not report.check:
+        cause = report.check.faults[0]
+        way_out = " --skip leaves a rule out." * ("rewritten by" in cause)
+        raise MismatchError(
+            f"the result failed its check, so nothing was written. {cause}{way_out}", report
+        )
     return Result(image, report)
 
 
 def compare(a: Source, b: Source, **keywords: Any) -> Comparison:
     """Check whether `b` computes what `a` does. The result is true unless they differ."""
-    options = CheckOptions(**keywords)
-    images = []
-    for model in (a, b):
-        with _opened(model) as image:
-            read(image.view)
-        images.append(image)
+    options = CheckOptions.parse(keywords)
+    sandbox.warm_up(check.__module__)
     fidelity = Fidelity.LOSSY if options.lossy else Fidelity.ROUNDING
-    comparison = _check(images[0], images[1], options, None, fidelity)
-    comparison.prints_json = options.json
+    comparison = _check(_read(a)[0], _read(b)[0], options, None, fidelity)
+    comparison.present(options.json)
     return comparison
+
+
+def inspect(
+    model: Source,
+    *,
+    tensors: bool = False,
+    runtime: str | None = None,
+    json: bool = False,
+    html: Path | None = None,
+) -> Inspection:
+    """Describe a model, with what TFLite Micro and `runtime` would reject of it."""
+    from tflite_post.advice import advise
+
+    release, (image, parsed) = runtime_release(runtime), _read(model)
+    for graph in parsed.graphs:
+        graph.sort()
+    analyze(parsed)
+    targets = [Target(parsed, "micro"), *[Target(parsed, "litert", release)] * bool(release)]
+    inspection = Inspection(parsed, len(image), targets, tensors)
+    inspection.advice += advise(parsed, inspection)
+    inspection.present(json, html)
+    return inspection
+
+
+def export(model: Source, output: Path, *, name: str | None = None) -> list[str]:
+    """Write a model as the C array `name`, with a header beside it. Returns notes for the user."""
+    from tflite_post.report import c_source
+
+    stem, suffix = os.path.splitext(os.fspath(output))
+    header = f"{os.path.basename(stem)}.h"
+    name = name or "g_" + re.sub(r"[^A-Za-z0-9]+", "_", os.path.basename(stem))
+    if (
+        suffix not in (".c", ".cc", ".cpp", ".cxx")
+        or not header.isprintable()
+        or {*header} & {*'"\\?'}
+    ):
+        raise UsageError(
+            "the output must end in .c, .cc or .cpp, and have a name that #include can take."
+        )
+    if not (name.isidentifier() and name.isascii()):
+        raise UsageError(f"--name must be a C identifier, not '{name}'.")
+    image, parsed = _read(model)
+    if len(image) > LARGE:
+        raise RequestError(f"a model of over {LARGE >> 20} MiB is too large for a C array.")
+    Image([c_source.source(image.view, name, header).encode()]).save(output)
+    Image([c_source.header(parsed, name).encode()]).save(f"{stem}.h")
+    target = Target(parsed, "micro")
+    misfits = dict.fromkeys(
+        f"{op.label}: {why}." for op in parsed.ops() if (why := target.misfit(op))
+    )
+    return [
+        f"Wrote {os.fspath(output)} and {stem}.h, with the array {name} of {len(image):,} bytes.",
+        *misfits,
+    ]
 
 
 def _check(
@@ -90,33 +145,25 @@ def _check(
         return Comparison(outcome)
     samples = None if options.data is None else load_samples(options.data)
     with a.shared() as first, b.shared() as second:
-        job = Job(
-            first,
-            second,
-            lineages,
-            fidelity,
-            options.limits,
-            samples,
-            options.interpreter,
-            options.timeout,
-        )
-        return Comparison(check(job))
+        settings = options.limits, samples, options.interpreter, options.timeout
+        return Comparison(check(Job(first, second, lineages, fidelity, *settings)))
+
+
+def _read(model: Source) -> tuple[Image, Model]:
+    with _opened(model) as image:
+        return image, read(image.view)
 
 
 @contextmanager
 def _opened(model: Source) -> Iterator[Image]:
     """Names the file in whatever is found wrong with it."""
-    if not isinstance(model, str | os.PathLike):
-        content = getattr(getattr(model, "_tab", None), "Bytes", model)
+    if isinstance(model, str | os.PathLike):
         try:
-            view = memoryview(content)  # type: ignore[arg-type]
-        except TypeError:
-            raise UsageError(
-                f"a model is bytes, a path or a tflite.Model, not {type(model).__name__}."
-            ) from None
-        yield Image([content if isinstance(content, bytes) else view.tobytes()])
+            yield Image.open(model)
+        except ModelError as error:
+            raise ModelError(f"{os.fspath(model)}: {error}") from None
         return
-    try:
-        yield Image.open(model)
-    except ModelError as error:
-        raise ModelError(f"{os.fspath(model)}: {error}") from None
+    content = getattr(getattr(model, "_tab", None), "Bytes", model)
+    if not isinstance(content, bytes | bytearray | memoryview | Result):
+        raise UsageError(f"a model is bytes, a path or a tflite.Model, not {type(model).__name__}.")
+    yield Image([bytes(content)])

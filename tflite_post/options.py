@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import math
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias, TypeVar
 
+from tflite_post.analysis.versions import Runtime, parse_runtime
 from tflite_post.edits.io_types import IO_TYPES, TypeRequest
 from tflite_post.edits.ports import Side
 from tflite_post.errors import UsageError, suggest
-from tflite_post.ir import DType
+from tflite_post.ir import DType, Shape
 from tflite_post.rewrite import Rule
 from tflite_post.rules import RULES
 from tflite_post.validate import Data, Limits
 
+T = TypeVar("T", bound="CheckOptions")
+Path: TypeAlias = str | os.PathLike[str]
+
 Names: TypeAlias = str | Sequence[str]
 """A list, or one string with commas."""
 
-Types: TypeAlias = Any
-"""`"int8"`, `"NAME=int8"`, a list of such, a dict by name, or a numpy or TensorFlow type."""
+ByName: TypeAlias = Any
+"""A dict by name, `"NAME=VALUE"`, a value without a name, or a list of these."""
+
+_MOST_ELEMENTS = 1 << 31
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -34,15 +43,19 @@ class CheckOptions:
     timeout: float | None = None
     json: bool = False
 
+    @classmethod
+    def parse(cls: type[T], keywords: Mapping[str, Any]) -> T:
+        known = [field.name for field in fields(cls)]
+        for name in keywords.keys() - known:
+            raise UsageError(f"there is no option '{name}'. {suggest(name, known)}")
+        return cls(**keywords)
+
     def __post_init__(self) -> None:
-        one_of("--interpreter", self.interpreter, ("litert", "tensorflow"))
+        _one_of("--interpreter", self.interpreter, ("litert", "tensorflow"))
         for name in ("rtol", "atol", "steps", "timeout"):
             if not 0 <= (getattr(self, name) or 0) < 1e6:
                 raise UsageError(f"--{name} must be at least 0, and under a million.")
-
-    @property
-    def limits(self) -> Limits:
-        return Limits(self.rtol, self.atol, self.steps)
+        self.limits = Limits(self.rtol, self.atol, self.steps)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -50,71 +63,125 @@ class Options(CheckOptions):
     """Those of `optimize`."""
 
     strip_io: bool = False
-    input_type: Types = None
-    output_type: Types = None
+    input_type: ByName = None
+    output_type: ByName = None
     strip_lce_dequantize: bool = False
+    batch: int | None = None
+    input_shape: ByName = None
+    signature: str | None = None
+    inputs: Names | None = None
+    outputs: Names | None = None
+    rename: ByName = None
+    signature_names: bool = False
+    drop_input_transpose: bool = False
+    drop_output_transpose: bool = False
+    drop_preprocessing: bool = False
     strip_names: bool = False
     target: str = "portable"
-    only: Names = ()
-    skip: Names = ()
+    runtime: str | None = None
+    explicit_broadcast: bool = False
+    min_arena: bool = False
+    max_arena: int | str | None = None
+    arena_margin: int | str = 0
+    max_extra_macs: float | None = None
+    only: Names | None = None
+    skip: Names | None = None
     rules: Sequence[Rule] = ()
     explain: bool = False
     validate: bool = True
     no_validate: bool = False
+    html: Path | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of("--target", self.target, ("portable", "litert", "micro"))
+        _one_of("--target", self.target, ("portable", "litert", "micro"))
+        if self.batch is not None:
+            (self.batch,) = _shape("--batch", [self.batch])
         self.validate &= not self.no_validate
-        self.catalogue = (*self.rules, *RULES)
-        chosen = self._rule_names(self.only) or {rule.name for rule in self.catalogue}
-        self.disabled = {rule.name for rule in self.catalogue} - chosen | self._rule_names(
-            self.skip
-        )
+        self.runtime_release = runtime_release(self.runtime)
         self.types: dict[Side, TypeRequest] = {
             "input": _type_request("--input-type", self.input_type),
             "output": _type_request("--output-type", self.output_type),
         }
+        self.input_shapes = _shapes(self.input_shape)
+        self.input_names, self.output_names = _names(self.inputs), _names(self.outputs)
+        self.new_names = dict(_pairs(self.rename))
+        if not all(old and new and isinstance(new, str) for old, new in self.new_names.items()):
+            raise UsageError("--rename takes OLD=NEW.")
+        self.catalogue = (*self.rules, *RULES)
+        every = {rule.name for rule in self.catalogue}
+        self.disabled = every - (self._rule_names(self.only) or every) | self._rule_names(self.skip)
 
-    def _rule_names(self, given: Names) -> set[str]:
+    def _rule_names(self, given: Names | None) -> set[str]:
         """A family's name stands for all its rules."""
         found = set()
-        for name in names(given):
+        for name in _names(given):
             fitting = {
                 r.name for r in self.catalogue if name.replace("-", "_") in (r.name, r.family)
             }
             if not fitting:
-                raise UsageError(
-                    f"there is no rule '{name}'. {suggest(name, (r.name for r in self.catalogue))}"
-                )
+                nearest = suggest(name, (rule.name for rule in self.catalogue))
+                raise UsageError(f"there is no rule '{name}'. {nearest}")
             found |= fitting
         return found
 
 
-def one_of(flag: str, given: str, choices: Sequence[str]) -> str:
+def runtime_release(given: str | None) -> Runtime | None:
+    """X.Y stands for X.Y.0, except 1.13, whose first release was 1.13.1."""
+    if given is None:
+        return None
+    if not isinstance(given, str) or not re.fullmatch(r"[12]\.\d{1,2}(\.\d{1,2})?", given):
+        raise UsageError(
+            f'--runtime takes a TFLite release as text, such as "2.12", not {given!r}.'
+        )
+    return parse_runtime("1.13.1" if given == "1.13" else given)
+
+
+def _one_of(flag: str, given: str, choices: Sequence[str]) -> str:
     if given not in choices:
         raise UsageError(f"{flag} takes {', '.join(choices[:-1])} or {choices[-1]}, not '{given}'.")
     return given
 
 
-def names(given: Names | None) -> list[str]:
+def _names(given: Names | None) -> list[str]:
     items = [given] if isinstance(given, str) else given or ()
     return [name.strip() for item in items for name in item.split(",") if name.strip()]
 
 
-def pairs(given: object) -> Iterable[tuple[str, Any]]:
-    """From a dict, or from one or more `NAME=VALUE` or bare values, whose name is empty."""
+def _pairs(given: ByName) -> Iterable[tuple[str, Any]]:
+    """A value without a name gets the empty one."""
     if isinstance(given, Mapping):
         return given.items()
     items = [] if given is None else given if isinstance(given, list | tuple) else [given]
     return [item.rpartition("=")[::2] if isinstance(item, str) else ("", item) for item in items]
 
 
-def _type_request(flag: str, given: Types) -> TypeRequest:
+def _type_request(flag: str, given: ByName) -> TypeRequest:
     types: dict[str, DType] = {}
-    for name, kind in pairs(given):
+    for name, kind in _pairs(given):
         label = str(getattr(kind, "name", None) or getattr(kind, "__name__", kind)).lower()
-        dtype = DType[one_of(flag, label, [known.label for known in IO_TYPES]).upper()]
+        dtype = DType[_one_of(flag, label, [known.label for known in IO_TYPES]).upper()]
         if types.setdefault(name, dtype) is not dtype:
             raise UsageError(f"{flag} gives two types for {repr(name) if name else 'all tensors'}.")
     return TypeRequest(types.pop("", None), types)
+
+
+def _shapes(given: ByName) -> dict[str, Shape]:
+    is_one_shape = isinstance(given, list | tuple) and given and not isinstance(given[0], str)
+    return {
+        name: _shape("--input-shape", sizes)
+        for name, sizes in _pairs([given] if is_one_shape else given)
+    }
+
+
+def _shape(flag: str, given: Any) -> Shape:
+    words = re.split("[,x]", given.strip("[]()")) if isinstance(given, str) else given
+    try:
+        shape = tuple(int(str(word)) for word in words)
+    except (TypeError, ValueError):
+        shape = ()
+    if min(shape, default=0) < 1 or math.prod(shape) >= _MOST_ELEMENTS:
+        raise UsageError(
+            f"{flag} takes whole numbers from 1 up, for under 2**31 elements, not {given!r}."
+        )
+    return shape

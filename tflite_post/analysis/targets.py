@@ -72,7 +72,9 @@ class Target:
                 return f"it needs runtime {format_runtime(needs)}"
         if self.name == "micro" and not (runs_on_micro(op) or op.label in MICRO_CUSTOM_OPS):
             has_some = op.kind in ROWS and ROWS[op.kind][2] != "-"
-            return f"TFLite Micro has no kernel for {'these types or options' if has_some else 'it'}"
+            return (
+                f"TFLite Micro has no kernel for {'these types or options' if has_some else 'it'}"
+            )
         return None
 
     def version_for(self, op: Op, replaced: Sequence[Op]) -> int:

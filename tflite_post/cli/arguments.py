@@ -36,11 +36,14 @@ def parser() -> ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for define in (_optimize, _compare, _rules):
+    for define in (_optimize, _compare, _inspect, _export, _rules):
         summary = define.__doc__
         command = commands.add_parser(define.__name__[1:], help=summary, description=summary)
         define(command)
-        command.add_argument("--json", action="store_true", help="print JSON")
+        if define is not _export:
+            command.add_argument("--json", action="store_true", help="print JSON")
+        if define in (_optimize, _inspect):
+            command.add_argument("--html", metavar="FILE", help="also write the report as a page")
     return root
 
 
@@ -75,12 +78,62 @@ def _optimize(command: ArgumentParser) -> None:
 
     add("--strip-lce-dequantize", action="store_true", help="return a Larq model's packed bits")
 
-    add = command.add_argument_group("rewriting").add_argument
+    add("--batch", type=int, metavar="N", help="make the batch static")
+    add(
+        "--input-shape",
+        action="append",
+        metavar="[NAME=]1,96,96,3",
+        help="make an input's shape static; repeatable",
+    )
+    add("--signature", metavar="KEY", help="keep this signature alone")
+    for side in ("inputs", "outputs"):
+        add(
+            f"--{side}",
+            action="append",
+            metavar="A,B",
+            help=f"choose and order the {side}; an inner tensor cuts the model",
+        )
+    add(
+        "--rename", action="append", metavar="OLD=NEW", help="rename an input or output; repeatable"
+    )
+    add(
+        "--signature-names", action="store_true", help="name the tensors after their signature keys"
+    )
+    for side in ("input", "output"):
+        add(
+            f"--drop-{side}-transpose",
+            action="store_true",
+            help=f"hand a TRANSPOSE at an {side} to the caller",
+        )
+    add(
+        "--drop-preprocessing",
+        action="store_true",
+        help="hand over a leading cast, reshape, one-hot, UNIQUE or normalization",
+    )
+
+    add = command.add_argument_group("where it has to run").add_argument
     add(
         "--target",
         metavar="NAME",
         help="portable (the default: runs wherever it ran), litert or micro",
     )
+    add("--runtime", metavar="X.Y", help="fit this release of TFLite")
+    add("--explicit-broadcast", action="store_true", help="for accelerators that cannot broadcast")
+    add("--min-arena", action="store_true", help="need as little RAM on TFLite Micro as we can")
+    add(
+        "--max-arena", metavar="BYTES", help="fit this much RAM, such as 256k, as cheaply as we can"
+    )
+    add(
+        "--arena-margin", metavar="BYTES", help="keep this much of --max-arena free; 10%% works too"
+    )
+    add(
+        "--max-extra-macs",
+        type=float,
+        metavar="PERCENT",
+        help="arithmetic to spend on RAM; 25 for --min-arena",
+    )
+
+    add = command.add_argument_group("rewriting").add_argument
     add(
         "--lossy",
         action="store_true",
@@ -110,6 +163,32 @@ def _compare(command: ArgumentParser) -> None:
     command.add_argument("a", metavar="A", help="the model to trust")
     command.add_argument("b", metavar="B", help="the model to check")
     _check_flags(command)("--lossy", action="store_true", help="use the tolerance of lossy rules")
+
+
+def _inspect(command: ArgumentParser) -> None:
+    """Describe a model, and say which options would help it."""
+    command.add_argument("model", metavar="MODEL")
+    command.add_argument(
+        "--tensors", action="store_true", help="list the tensors, to find a place to cut"
+    )
+    command.add_argument(
+        "--runtime", metavar="X.Y", help="also list what this release of TFLite would reject"
+    )
+
+
+def _export(command: ArgumentParser) -> None:
+    """Write a model as a C array, with a header that has its op resolver."""
+    command.add_argument("model", metavar="MODEL")
+    command.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="a .cc, .cpp or .c file; the .h goes beside it",
+    )
+    command.add_argument(
+        "--name", metavar="SYMBOL", help="of the array; by default g_ and OUT's name"
+    )
 
 
 def _rules(command: ArgumentParser) -> None:

@@ -7,13 +7,15 @@ from typing import Any
 
 import tflite_post
 from tflite_post.cli.progress import progress
+from tflite_post.errors import printable
 from tflite_post.runtime import sandbox
 
 _CHECKER = "tflite_post.validate.check"
 
 
 def optimize(models: list[str], output: str, **keywords: Any) -> int:
-    if len(models) > 1 or os.path.isdir(models[0]):
+    is_new_folder = output.endswith(("/", os.sep)) and not os.path.isdir(output)
+    if len(models) > 1 or os.path.isdir(models[0]) or is_new_folder:
         from tflite_post.cli.batch import optimize_all
 
         return optimize_all(models, output, keywords)
@@ -38,6 +40,18 @@ def compare(a: str, b: str, **keywords: Any) -> int:
         comparison = tflite_post.compare(a, b, **keywords)
     print(comparison)
     return 0 if comparison else 1
+
+
+def inspect(model: str, **keywords: Any) -> int:
+    with progress("Inspecting"):
+        inspection = tflite_post.inspect(model, **keywords)
+    print(inspection)
+    return 0
+
+
+def export(model: str, output: str, **keywords: Any) -> int:
+    print(*map(printable, tflite_post.export(model, output, **keywords)), sep="\n")
+    return 0
 
 
 def rules(json: bool = False) -> int:

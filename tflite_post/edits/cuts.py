@@ -25,14 +25,19 @@ def keep_signature(model: Model, key: str) -> Iterator[str]:
 
 def choose_ends(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> Iterator[str]:
     """In each graph that has all the names. An empty list leaves that side as it is."""
-    tables = {graph: {side: _by_name(model, graph, side) for side in ("input", "output")} for graph in model.entries}
+    tables = {
+        graph: {side: _by_name(model, graph, side) for side in ("input", "output")}
+        for graph in model.entries
+    }
     wanted = [("input", name) for name in inputs] + [("output", name) for name in outputs]
     graphs = [g for g, table in tables.items() if all(name in table[side] for side, name in wanted)]
     for side, name in wanted if not graphs else ():
         choices = [known for table in tables.values() for known in table[side]]
         if name not in choices:
             readable = (choice for choice in choices if not choice.startswith("#"))
-            raise RequestError(f"the model has no tensor '{name}'. {suggest(name, readable)} `inspect --tensors` lists them all.")
+            raise RequestError(
+                f"the model has no tensor '{name}'. {suggest(name, readable)} `inspect --tensors` lists them all."
+            )
     if not graphs:
         raise RequestError("those tensors lie in different signatures; --signature picks one.")
     used_before = set(model.reachable(model.entries))
@@ -64,11 +69,15 @@ def _by_name(model: Model, graph: Graph, side: Side) -> dict[str, list[Tensor]]:
 def _the_one(tensors: list[Tensor], name: str) -> Tensor:
     if len(tensors) > 1:
         numbers = ", ".join(f"#{tensor.origin}" for tensor in tensors[:6])
-        raise RequestError(f"several tensors are called '{name}'. Name one by its number: {numbers}.")
+        raise RequestError(
+            f"several tensors are called '{name}'. Name one by its number: {numbers}."
+        )
     return tensors[0]
 
 
-def _set_ends(model: Model, graph: Graph, inputs: list[Tensor], outputs: list[Tensor]) -> Iterator[str]:
+def _set_ends(
+    model: Model, graph: Graph, inputs: list[Tensor], outputs: list[Tensor]
+) -> Iterator[str]:
     old_inputs, old_outputs = graph.inputs, graph.outputs
     if any(graph in op.options.graphs for op in model.ops()):
         raise RequestError("another op calls this graph, so its inputs and outputs must stay.")

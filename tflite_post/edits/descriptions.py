@@ -27,7 +27,9 @@ class Descriptions:
         if not (payload := self.model.get_metadata(NAME)):
             return
         metadata = TaskMetadata(payload)
-        before = {side: [dict(table) for table in tables] for side, tables in metadata.sides.items()}
+        before = {
+            side: [dict(table) for table in tables] for side, tables in metadata.sides.items()
+        }
         for side in (side for side in SIDES if before[side]):
             yield from self._update_side(metadata, side)
         if metadata.sides != before:
@@ -36,8 +38,15 @@ class Descriptions:
 
     def _update_side(self, metadata: TaskMetadata, side: Side) -> Iterator[str]:
         now = ends(self.model.graphs[0], side)
-        old = {t: (was, table) for (t, was), table in zip(self.before[side], metadata.sides[side], strict=True)}
-        kept = {t: entry for t, entry in old.items() if t in now and self.handed_over.get(t, ()) is not None}
+        old = {
+            t: (was, table)
+            for (t, was), table in zip(self.before[side], metadata.sides[side], strict=True)
+        }
+        kept = {
+            t: entry
+            for t, entry in old.items()
+            if t in now and self.handed_over.get(t, ()) is not None
+        }
         metadata.keep_files_of([table for tensor, (_, table) in old.items() if tensor not in kept])
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():

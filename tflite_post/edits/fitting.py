@@ -36,7 +36,7 @@ class Fitter:
         self._raise(f"the model does not fit {self.target}")
         yield from self._move_buffers_inside()
 
-    def make_broadcasts_explicit(self) -> None:
+    def make_broadcasts_explicit(self) -> Iterator[str]:
         for graph in self.model.graphs:
             for op in [op for op in graph.ops if broadcasts(op)]:
                 try:
@@ -46,6 +46,7 @@ class Fitter:
                     self.failures[f"{op.label}: {reason}"] += 1
             graph.sort()
         self._raise("not every broadcast can be made explicit")
+        yield "No elementwise op broadcasts now."
 
     def _fit(self, graph: Graph, op: Op, may_edit: bool) -> None:
         if self.target.misfit(op) and may_edit and is_overstated(op):
@@ -67,11 +68,17 @@ class Fitter:
     def _route(self, op: Op, taken: tuple[Lowering, ...]) -> list[Lowering] | None:
         """Lowerings that bring an op within the target: one for it, then those for its new ops."""
         obstacle = None
-        for lowering in (step for step in LOWERINGS if step not in taken and len(taken) < _MOST_STEPS):
+        for lowering in (
+            step for step in LOWERINGS if step not in taken and len(taken) < _MOST_STEPS
+        ):
             try:
                 value = lowering(op)
                 new_ops = _ops_between(op, value) if value else []
-                routes = [self._route(new, (*taken, lowering)) for new in new_ops if self.target.misfit(new)]
+                routes = [
+                    self._route(new, (*taken, lowering))
+                    for new in new_ops
+                    if self.target.misfit(new)
+                ]
                 if value and all(routes):
                     return [lowering, *(step for route in routes for step in route or ())]
             except DeclinedError as error:
@@ -90,17 +97,24 @@ class Fitter:
             self._fit(graph, new, may_edit=True)
 
     def _raise(self, headline: str) -> None:
-        listed = [f"{what} ({count} op{'s' * (count > 1)})" for what, count in self.failures.items()]
+        listed = [
+            f"{what} ({count} op{'s' * (count > 1)})" for what, count in self.failures.items()
+        ]
         if listed:
             more = f"; and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
             raise RequestError(f"{headline}. {'; '.join(listed[:_MOST_LISTED])}{more}.")
 
     def _move_buffers_inside(self) -> Iterator[str]:
         model, target = self.model, self.target
-        if target.name != "micro" and (target.runtime or _OUTSIDE_WEIGHTS_SINCE) >= _OUTSIDE_WEIGHTS_SINCE:
+        if (
+            target.name != "micro"
+            and (target.runtime or _OUTSIDE_WEIGHTS_SINCE) >= _OUTSIDE_WEIGHTS_SINCE
+        ):
             return
         if model.external_buffers:
-            raise RequestError(f"{target} cannot load weights from other files, as this model does.")
+            raise RequestError(
+                f"{target} cannot load weights from other files, as this model does."
+            )
         outside = [op for op in model.ops() if op.extras.custom_options_outside]
         for op in outside:
             op.extras = op.extras._replace(custom_options_outside=False)

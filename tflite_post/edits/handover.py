@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from tflite_post.edits.ports import Port, ports
 from tflite_post.edits.descriptions import Descriptions
+from tflite_post.edits.ports import Port, ports
 from tflite_post.errors import RequestError
 from tflite_post.ir import Array, Declared, Graph, Model, Op, Tensor
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, constant_value
@@ -21,18 +21,32 @@ _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
 def drop_input_transposes(model: Model, log: Log) -> Iterator[str]:
-    return _each(ports(model, "input"), lambda port: _drop_input_transpose(port, log), "--drop-input-transpose found no input that only a TRANSPOSE reads.")
+    return _each(
+        ports(model, "input"),
+        lambda port: _drop_input_transpose(port, log),
+        "--drop-input-transpose found no input that only a TRANSPOSE reads.",
+    )
 
 
 def drop_output_transposes(model: Model, log: Log) -> Iterator[str]:
-    return _each(ports(model, "output"), lambda port: _drop_output_transpose(port, log), "--drop-output-transpose found no output that comes from a TRANSPOSE.")
+    return _each(
+        ports(model, "output"),
+        lambda port: _drop_output_transpose(port, log),
+        "--drop-output-transpose found no output that comes from a TRANSPOSE.",
+    )
 
 
 def drop_preprocessing(model: Model, descriptions: Descriptions) -> Iterator[str]:
-    return _each(ports(model, "input"), lambda port: _drop_preprocessing(port, descriptions), "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or normalization that alone reads an input.")
+    return _each(
+        ports(model, "input"),
+        lambda port: _drop_preprocessing(port, descriptions),
+        "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or normalization that alone reads an input.",
+    )
 
 
-def _each(candidates: list[Port], edit: Callable[[Port], str | None], failure: str) -> Iterator[str]:
+def _each(
+    candidates: list[Port], edit: Callable[[Port], str | None], failure: str
+) -> Iterator[str]:
     notes = [note for port in candidates if (note := edit(port))]
     if not notes:
         raise RequestError(failure)
@@ -75,7 +89,12 @@ def _commit(graph: Graph, proposal: Proposal, log: Log, name: str) -> None:
     change.commit()
     graph.sort()
     # A kernel's last bit can depend on where an element lies.
-    log.record(name, Fidelity.ROUNDING if _rounds(change.new_ops) else Fidelity.EXACT, graph, change.old_ops)
+    log.record(
+        name,
+        Fidelity.ROUNDING if _rounds(change.new_ops) else Fidelity.EXACT,
+        graph,
+        change.old_ops,
+    )
 
 
 def _rounds(ops: list[Op]) -> bool:
@@ -88,17 +107,26 @@ def _drop_input_transpose(port: Port, log: Log) -> str | None:
         chain.append(op)
         end = op.out
     readers = [Transpose.of(reader) if isinstance(reader, Op) else None for reader in end.readers]
-    transposes = [found for found in readers if found and found.order == getattr(readers[0], "order", None)]
+    transposes = [
+        found for found in readers if found and found.order == getattr(readers[0], "order", None)
+    ]
     if not readers or len(transposes) < len(readers):
         return None
     order = transposes[0].order
     is_returned = any(port.graph in found.out.readers for found in transposes)
-    if (is_returned and not chain) or not _moved_through(chain, edge.like(_shape_in(edge, order)), order):
+    if (is_returned and not chain) or not _moved_through(
+        chain, edge.like(_shape_in(edge, order)), order
+    ):
         return None
     port.graph.redirect(edge, edge.like(edge.shape))
     _reorder(edge, order)
     value = _moved_through(chain, edge, order) or edge
-    _commit(port.graph, Proposal(transposes[0].op, {found.out: value for found in transposes}), log, "drop_input_transpose")
+    _commit(
+        port.graph,
+        Proposal(transposes[0].op, {found.out: value for found in transposes}),
+        log,
+        "drop_input_transpose",
+    )
     return f"The {port} now has the shape {list(edge.shape or ())}: pass the old one transposed by {list(order)}."
 
 
@@ -119,7 +147,12 @@ def _drop_output_transpose(port: Port, log: Log) -> str | None:
     if value is None or (value is x and (not x.producer or port.graph in x.readers)):
         return None
     _reorder(edge, undone)
-    _commit(port.graph, Proposal((chain or [transpose.op])[-1], {edge: value}), log, "drop_output_transpose")
+    _commit(
+        port.graph,
+        Proposal((chain or [transpose.op])[-1], {edge: value}),
+        log,
+        "drop_output_transpose",
+    )
     return f"The {port} now has the shape {list(edge.shape or ())}: transpose it by {list(transpose.order)} for the old one."
 
 
@@ -142,7 +175,9 @@ def _drop_preprocessing(port: Port, descriptions: Descriptions) -> str | None:
         graph.remove(op)
     edge.dtype, edge.quant, edge.extras = end.dtype, end.quant, end.extras
     edge.shape, edge.origin, edge.order = end.shape, end.origin, end.order
-    edge.declared = end.declared if end.declared and end.declared.claim == end.shape else Declared.of(end.shape)
+    edge.declared = (
+        end.declared if end.declared and end.declared.claim == end.shape else Declared.of(end.shape)
+    )
     graph.redirect(end, edge)
     work = [words for _, _, words in steps if words]
     work += ["quantize by the scale and zero point above"] * edge.is_quantized
@@ -152,7 +187,11 @@ def _drop_preprocessing(port: Port, descriptions: Descriptions) -> str | None:
 def _step(op: Op, x: Tensor) -> tuple[Tensor, str] | None:
     """The result of a step of preprocessing, and the step in words."""
     read = [tensor for tensor in op.outputs if tensor.readers]
-    if op.is_opaque or len(read) != 1 or not all(t is x or constant_value(t) is not None for t in op.operands):
+    if (
+        op.is_opaque
+        or len(read) != 1
+        or not all(t is x or constant_value(t) is not None for t in op.operands)
+    ):
         return None
     (out,) = read
     if op.kind in _CONVERSIONS:
@@ -160,10 +199,18 @@ def _step(op: Op, x: Tensor) -> tuple[Tensor, str] | None:
     if op.kind == "CAST":
         return out, f"cast to {out.dtype.label}"
     if op.kind == "UNIQUE":
-        return out, "keep each value's first occurrence" if out is op.out else "replace each value by its number among the distinct values, in order of first occurrence"
+        return (
+            out,
+            "keep each value's first occurrence"
+            if out is op.out
+            else "replace each value by its number among the distinct values, in order of first occurrence",
+        )
     if op.kind == "ONE_HOT" and op.input(0) is x:
         depth, on, off = (_numbers(constant_value(tensor)) for tensor in op.operands[1:])
-        return out, f"one-hot encode to depth {depth} along axis {op.options['axis']}, with {on} and {off}"
+        return (
+            out,
+            f"one-hot encode to depth {depth} along axis {op.options['axis']}, with {on} and {off}",
+        )
     if reshape := Reshape.of(op):
         return out, f"reshape to {list(reshape.after)}"
     if (affine := Affine.of(op)) and affine.activation == "NONE" and not affine.widens:

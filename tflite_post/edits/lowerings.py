@@ -116,7 +116,9 @@ def broadcast_by_tiling(op: Op) -> Tensor | None:
     if op.kind != "BROADCAST_TO" or not (is_static(x.shape) and is_static(shape) and all(shape)):
         return None
     padded = (1,) * (len(shape) - len(x.shape)) + x.shape
-    return emit("TILE", reshape(x, padded), [n // size for n, size in zip(shape, padded, strict=True)])
+    return emit(
+        "TILE", reshape(x, padded), [n // size for n, size in zip(shape, padded, strict=True)]
+    )
 
 
 @_lowering(Fidelity.EXACT)
@@ -133,12 +135,19 @@ def tile_by_concatenation(op: Op) -> Tensor | None:
 @_lowering(Fidelity.EXACT)
 def nest_concatenation(op: Op) -> Tensor | None:
     parts, most = op.operands, MICRO_MOST_INPUTS
-    if op.kind != "CONCATENATION" or len(parts) <= most or any(p.encoding != op.out.encoding for p in parts):
+    if (
+        op.kind != "CONCATENATION"
+        or len(parts) <= most
+        or any(p.encoding != op.out.encoding for p in parts)
+    ):
         return None
     axis = op.options["axis"]
     while len(parts) > most:
         groups = (parts[at : at + most] for at in range(0, len(parts), most))
-        parts = [emit("CONCATENATION", *group, axis=axis) if len(group) > 1 else group[0] for group in groups]
+        parts = [
+            emit("CONCATENATION", *group, axis=axis) if len(group) > 1 else group[0]
+            for group in groups
+        ]
     return emit("CONCATENATION", *parts, axis=axis)
 
 
@@ -163,7 +172,9 @@ def use_plain_fully_connected(op: Op) -> Tensor | None:
 def spell_out_hard_swish(op: Op) -> Tensor | None:
     if op.kind != "HARD_SWISH" or op.out.dtype is not DType.FLOAT32:
         return None
-    gate = emit("ADD", op.input(0), np.float32([3]), fused_activation_function=Activation.RELU6.value)
+    gate = emit(
+        "ADD", op.input(0), np.float32([3]), fused_activation_function=Activation.RELU6.value
+    )
     return emit("MUL", emit("MUL", op.input(0), gate), np.float32([1 / 6]))
 
 
@@ -185,7 +196,9 @@ def quantize_per_tensor(op: Op) -> Tensor | None:
     if not fc or not fc.weights.quant or not fc.weights.quant.per_channel:
         return None
     real = real_weights(fc)
-    template = Tensor(fc.weights.dtype, None, Quant.of(np.abs(real).max() / fc.weights.dtype.limits[1] or 1))
+    template = Tensor(
+        fc.weights.dtype, None, Quant.of(np.abs(real).max() / fc.weights.dtype.limits[1] or 1)
+    )
     weights = Tensor.constant(to_stored(real, template), template.quant)
     bias = new_bias(fc, real_bias(fc), fc.x, weights) if fc.bias and fc.x.is_quantized else fc.bias
     return redo(op, {1: weights, 2: bias})

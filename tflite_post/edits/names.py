@@ -53,17 +53,16 @@ def strip_names(model: Model) -> None:
     model.set_metadata(_DEBUG_METADATA, None)
 
 
-def use_signature_keys(model: Model) -> None:
-    if not model.signatures:
-        raise RequestError("--signature-names needs a signature, and the model has none; use --rename.")
-    keyed = [port for side in SIDES for port in ports(model, side) if port.keys]
-    _set_names({port: port.keys[0] for port in reversed(keyed)})
-
-
-def rename(model: Model, new_names: Mapping[str, str]) -> None:
-    """Where the old name is a signature key, the key changes too."""
+def rename(model: Model, new_names: Mapping[str, str], use_keys: bool) -> None:
+    """Where an old name is a signature key, the key changes too."""
+    if use_keys and not model.signatures:
+        raise RequestError(
+            "--signature-names needs a signature, and the model has none; use --rename."
+        )
     every = [port for side in SIDES for port in ports(model, side)]
-    chosen = {port: new for old, new in new_names.items() for port in named(every, old, "input or output")}
+    chosen = {port: port.keys[0] for port in reversed(every) if port.keys and use_keys}
+    for old, new in new_names.items():
+        chosen |= dict.fromkeys(named(every, old, "input or output"), new)
     _set_names(chosen)
     for signature in model.signatures:
         sides = [signature.inputs, signature.outputs]

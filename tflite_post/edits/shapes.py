@@ -32,7 +32,9 @@ class Pins:
             yield "No input has a batch axis to set."
         for name, shape in by_name.items():
             if not name and len(inputs) != 1:
-                raise RequestError("--input-shape needs NAME=SHAPE, as the model has several inputs.")
+                raise RequestError(
+                    "--input-shape needs NAME=SHAPE, as the model has several inputs."
+                )
             for port in named(inputs, name, "input") if name else inputs:
                 wanted[port] = _fitted(port, shape, wanted.get(port, port.tensor.shape))
         self._set({port.tensor: (port.graph, shape) for port, shape in wanted.items()})
@@ -44,8 +46,13 @@ class Pins:
         """For TFLite Micro, which runs a model at the placeholders in its file."""
         if any(op.kind == "SHAPE" for op in self.model.ops()):
             dynamic = [p for p in ports(self.model, "input") if not is_static(p.tensor.shape)]
-            self._set({p.tensor: (p.graph, tuple(map(abs, p.tensor.stored_shape))) for p in dynamic})
-            yield from (f"The {p} is pinned to {list(p.tensor.shape or ())}, as TFLite Micro runs it." for p in dynamic)
+            self._set(
+                {p.tensor: (p.graph, tuple(map(abs, p.tensor.stored_shape))) for p in dynamic}
+            )
+            yield from (
+                f"The {p} is pinned to {list(p.tensor.shape or ())}, as TFLite Micro runs it."
+                for p in dynamic
+            )
 
     def _batched(self, inputs: list[Port], batch: int) -> dict[Port, Shape]:
         """The inputs with a dynamic first axis, or in a graph without any, those where it is 1."""
@@ -53,7 +60,8 @@ class Pins:
         return {
             port: (batch, *shape[1:])
             for port in inputs
-            if (shape := port.tensor.shape) and shape[0] in ((-1,) if port.graph in dynamic else (1, batch))
+            if (shape := port.tensor.shape)
+            and shape[0] in ((-1,) if port.graph in dynamic else (1, batch))
         }
 
     def _set(self, wanted: Mapping[Tensor, tuple[Graph, Shape]]) -> None:
@@ -103,7 +111,9 @@ class Pins:
             if not is_static(port.tensor.shape):
                 yield f"The {port} is still dynamic; --input-shape pins it."
         for op in self.model.ops():
-            is_open = any(tensor.dtype.bits and not is_static(tensor.shape) for tensor in op.outputs)
+            is_open = any(
+                tensor.dtype.bits and not is_static(tensor.shape) for tensor in op.outputs
+            )
             if is_open and all(is_static(t.shape) or not t.dtype.bits for t in op.operands):
                 cause = "only its kernel knows it" if op.is_custom else "it depends on the data"
                 yield f"A size of {op} stays dynamic: {cause}."
@@ -116,12 +126,16 @@ def _redeclared(tensor: Tensor) -> Declared | None:
         return Declared.of(shape)
     if tensor.producer and not tensor.producer.is_opaque:
         return None
-    return Declared.of(shape, tuple(held if size == -1 else size for size, held in zip(shape, stored, strict=True)))
+    return Declared.of(
+        shape, tuple(held if size == -1 else size for size, held in zip(shape, stored, strict=True))
+    )
 
 
 def _fitted(port: Port, shape: Shape, present: Shape | None) -> Shape:
     if present and len(present) != len(shape):
-        raise RequestError(f"the {port} has the shape {list(present)}, so it takes {len(present)} sizes.")
+        raise RequestError(
+            f"the {port} has the shape {list(present)}, so it takes {len(present)} sizes."
+        )
     return shape
 
 

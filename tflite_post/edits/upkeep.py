@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from tflite_post.analysis.versions import first_runtime, format_runtime, oldest_runtime
 from tflite_post.edits.descriptions import Descriptions
 from tflite_post.errors import ModelError, RequestError
-from tflite_post.format.cursor import UnknownFieldError
 from tflite_post.format import indexed_metadata, task_metadata
+from tflite_post.format.cursor import UnknownFieldError
 from tflite_post.ir import CUSTOM, Model
 
 _RUNTIME_VERSION = "min_runtime_version"
@@ -46,7 +46,10 @@ class Upkeep:
 
     def _interface(self) -> list[object]:
         tensors = (t for graph in self.model.entries for t in (*graph.inputs, *graph.outputs))
-        return [(tensor, tensor.name, tensor.encoding, tensor.declared) for tensor in tensors]
+        return [
+            (tensor, tensor.name, tensor.order, tensor.encoding, tensor.declared)
+            for tensor in tensors
+        ]
 
     def finish(self) -> Iterator[str]:
         """Yields a note for each thing that users should know."""
@@ -80,4 +83,3 @@ class Upkeep:
         if is_known and model.get_metadata(_RUNTIME_VERSION) is not None:
             version = format_runtime(oldest_runtime(model)).encode()
             model.set_metadata(_RUNTIME_VERSION, version.ljust(16, b"\0"))
-

@@ -93,15 +93,21 @@ class TaskMetadata:
         packer, kind = self._packer, layouts.NORMALIZATION_TYPE
         units = self._positions(tensor["process_units"])
         others = [u for u in units if self._table(u, layouts.PROCESS_UNIT)["options_type"] != kind]
-        vectors = [packer.vector(v.astype("<f4").tobytes(), 4) for v in np.broadcast_arrays(mean, std)]
-        unit = packer.table(layouts.PROCESS_UNIT, kind, packer.table(layouts.NORMALIZATION, *vectors))
+        vectors = [
+            packer.vector(v.astype("<f4").tobytes(), 4) for v in np.broadcast_arrays(mean, std)
+        ]
+        unit = packer.table(
+            layouts.PROCESS_UNIT, kind, packer.table(layouts.NORMALIZATION, *vectors)
+        )
         tensor["process_units"] = packer.tables([unit, *others])
 
     def keep_files_of(self, tensors: Sequence[Table]) -> None:
         """List with the graph the files, such as labels, of tensors that are going."""
         owners = [self._graph, *tensors]
         if any(tensor["associated_files"] for tensor in tensors):
-            files = [file for owner in owners for file in self._positions(owner["associated_files"])]
+            files = [
+                file for owner in owners for file in self._positions(owner["associated_files"])
+            ]
             self._graph["associated_files"] = self._packer.tables(files)
 
     def permute_dimensions(self, tensor: Table, order: Sequence[int]) -> None:

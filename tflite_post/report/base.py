@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
+
+from tflite_post.format import Image
 
 
 class BaseReport:
@@ -16,6 +19,15 @@ class BaseReport:
     def to_dict(self) -> dict[str, Any]:
         """As `schemas/report.schema.json` describes it."""
         raise NotImplementedError
+
+    def page(self) -> str:
+        """As one self-contained HTML file."""
+        raise NotImplementedError
+
+    def present(self, as_json: bool, html: str | os.PathLike[str] | None = None) -> None:
+        self.prints_json = as_json
+        if html is not None:
+            Image([self.page().encode("utf-8", "backslashreplace")]).save(html)
 
     def to_json(self) -> str:
         import json

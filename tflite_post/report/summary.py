@@ -89,3 +89,23 @@ class Summary(NamedTuple):
                 )
             )
         return rows
+
+
+def byte_shares(model: Model, size: int) -> dict[str, int]:
+    """Where a file's bytes go. What is equal counts once, so that any copies are `structure`."""
+    tensors = [tensor for graph in model.graphs for tensor in graph.tensors()]
+    parts: Counter[str] = Counter()
+    for buffer, dtype in {tensor.data: tensor.dtype for tensor in tensors}.items():
+        parts[f"{dtype.label} constants"] += len(buffer or ())
+    vectors = {
+        raw for t in tensors if t.quant for raw in (t.quant.raw_scales, t.quant.raw_zero_points)
+    }
+    parts["quantization"] = sum(map(len, vectors))
+    parts["names"] = sum(map(len, {tensor.name for tensor in tensors}))
+    parts["custom options"] = sum(
+        len(o or ()) for o in {op.extras.custom_options for op in model.ops()}
+    )
+    parts["metadata"] = sum(len(payload or ()) for _, payload in model.metadata)
+    parts["appended files"] = len(model.archive) + len(model.trailer)
+    parts["structure"] = size - parts.total()
+    return dict((+parts).most_common())

@@ -1,0 +1,114 @@
+"""A model as C source, with the op resolver that TFLite Micro needs for it."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from tflite_post.analysis.operator_table import ROWS
+from tflite_post.analysis.targets import MICRO_CUSTOM_OPS
+from tflite_post.edits.ports import SIDES
+from tflite_post.format.packer import WEIGHT_ALIGNMENT
+from tflite_post.ir import Model
+from tflite_post.report.summary import Summary
+
+_PER_LINE = 16
+_UNSAFE = re.compile(r"[^A-Za-z0-9 _.,:;/()+=<>\[\]-]")
+_METHODS = {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+}
+_HEADER = """\
+/* Written by tflite-post export.
+{ports} */
+#ifndef {guard}
+#define {guard}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+extern const unsigned char {name}[];
+extern const unsigned int {name}_len;
+
+#ifdef __cplusplus
+}}
+
+/* For TFLite Micro:
+ *   static tflite::MicroMutableOpResolver<{count}> resolver;
+ *   if (!{name}_add_ops(resolver)) ...
+{lacking} */
+enum {{ {name}_op_count = {count} }};
+
+template <class Resolver>
+bool {name}_add_ops(Resolver& resolver) {{
+  (void)resolver;
+  return true{calls};
+}}
+#endif
+
+#endif
+"""
+_SOURCE = """\
+/* Written by tflite-post export. */
+#include "{header}"
+
+#if defined(__cplusplus)
+alignas({alignment})
+#elif defined(__GNUC__)
+__attribute__((aligned({alignment})))
+#else
+_Alignas({alignment})
+#endif
+const unsigned char {name}[] = {{
+{array}
+}};
+const unsigned int {name}_len = {size};
+"""
+
+
+def resolver_methods(model: Model) -> dict[str, str | None]:
+    """For each op in use, its method of `MicroMutableOpResolver`, if it has one."""
+    methods: dict[str, str | None] = {}
+    for op in model.ops():
+        if op.is_custom:
+            methods[op.label] = MICRO_CUSTOM_OPS.get(op.label)
+        elif op.kind in ROWS and ROWS[op.kind][2] != "-":
+            methods[op.label] = _METHODS.get(op.kind) or op.kind.title().replace("_", "")
+        else:
+            methods[op.label] = None
+    return dict(sorted(methods.items()))
+
+
+def header(model: Model, name: str) -> str:
+    methods, summary = resolver_methods(model), Summary.of(model, 0)
+    ports = [" ".join((side, *row)).rstrip() for side in SIDES for row in summary.port_rows(side)]
+    lacking = [
+        f"Also add your own kernel for {op}." for op, method in methods.items() if not method
+    ]
+    return _HEADER.format(
+        name=name,
+        guard=f"{name.upper()}_H_",
+        count=max(len(methods), 1),
+        ports=_comment(ports),
+        lacking=_comment(lacking),
+        calls="".join(f" &&\n         resolver.Add{m}() == 0" for m in methods.values() if m),
+    )
+
+
+def source(content: memoryview, name: str, header_name: str) -> str:
+    words = np.array([f"0x{byte:02x}," for byte in range(256)], "S5")
+    text = words[np.frombuffer(content, np.uint8)].tobytes().decode()
+    width = words.itemsize * _PER_LINE
+    array = "\n".join(f"  {text[at : at + width]}" for at in range(0, len(text), width))
+    return _SOURCE.format(
+        name=name, header=header_name, array=array, size=len(content), alignment=WEIGHT_ALIGNMENT
+    )
+
+
+def _comment(lines: list[str]) -> str:
+    """Names come from the model. Without `*`, `\\`, `?` and line ends, none can leave a comment."""
+    return "".join(f" * {_UNSAFE.sub('_', line)}\n" for line in lines)

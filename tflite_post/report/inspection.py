@@ -1,0 +1,144 @@
+"""A model at a glance."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.analysis.islands import float_islands
+from tflite_post.analysis.targets import Target, describe
+from tflite_post.analysis.versions import format_runtime, needed_runtime
+from tflite_post.edits.ports import SIDES
+from tflite_post.format.archive import member_names
+from tflite_post.ir import Model, Tensor
+from tflite_post.memory.lifetimes import profile
+from tflite_post.report.base import BaseReport, finite
+from tflite_post.report.summary import Summary, byte_shares
+from tflite_post.report.text import abridged, section, table
+
+_MOST_PORTS, _MOST_ISLANDS = 24, 8
+
+
+class Inspection(BaseReport):
+    def __init__(self, model: Model, size: int, targets: list[Target], list_tensors: bool) -> None:
+        self.summary = Summary.of(model, size)
+        self.subgraphs = len(model.graphs)
+        self.signatures = [signature.key for signature in model.signatures]
+        self.versions = Counter((op.label, op.version) for op in model.ops())
+        releases = [needed_runtime(op) for op in model.ops() if not op.is_custom]
+        self.oldest_runtime = (
+            None
+            if None in releases
+            else format_runtime(max(filter(None, releases), default=(1, 5, 0)))
+        )
+        self.custom_ops = sorted({op.label for op in model.ops() if op.is_custom})
+        self.bytes = byte_shares(model, size)
+        self.multiply_accumulates = sum(map(multiply_accumulates, model.ops()))
+        self.peak_activation_bytes = max(max(profile(graph), default=0) for graph in model.entries)
+        self.float_islands = [[str(op) for op in island] for island in float_islands(model)]
+        self.rejected = {
+            str(target): Counter(
+                f"{describe(op)}: {why}" for op in model.ops() if (why := target.misfit(op))
+            )
+            for target in targets
+        }
+        self.metadata = [name for name, _ in model.metadata]
+        self.files = member_names(model.archive)
+        self.tensors = [
+            _tensor_entry(number, tensor)
+            for number, graph in enumerate(model.graphs * list_tensors)
+            for tensor in (*graph.inputs, *(tensor for op in graph.ops for tensor in op.outputs))
+        ]
+        self.advice: list[str] = []
+
+    def fact_rows(self) -> list[tuple[str, str]]:
+        runtime = self.oldest_runtime or "unknown"
+        rows = {
+            "bytes": f"{self.summary.size:,}",
+            "ops": f"{self.summary.ops.total():,}"
+            + f" in {self.subgraphs} subgraphs" * (self.subgraphs > 1),
+            "multiply-accumulates": f"{self.multiply_accumulates:,}",
+            "peak activation bytes": f"{self.peak_activation_bytes:,}",
+            "oldest runtime": runtime
+            + f", with kernels for {', '.join(self.custom_ops)}" * bool(self.custom_ops),
+            "signatures": ", ".join(self.signatures),
+            "metadata": ", ".join(self.metadata),
+            "appended files": ", ".join(self.files),
+        }
+        return [(name, value) for name, value in rows.items() if value]
+
+    def op_rows(self) -> list[tuple[str, str, str]]:
+        return [
+            (kind, f"v{version}", f"{count:,}")
+            for (kind, version), count in self.versions.most_common()
+        ]
+
+    def findings(self) -> dict[str, list[str]]:
+        islands = [
+            f"{len(ops)} op{'s' * (len(ops) > 1)} from {ops[0]}" for ops in self.float_islands
+        ]
+        found = {"Float islands": abridged(islands, _MOST_ISLANDS)}
+        for target, reasons in self.rejected.items():
+            found[f"On {target}"] = [f"{why} ({count})" for why, count in reasons.items()] or [
+                "Every op fits."
+            ]
+        return found | {"What would help": self.advice}
+
+    def lines(self) -> list[str]:
+        lines = table(self.fact_rows(), "<<")
+        for side in SIDES:
+            lines += section(
+                f"{side.title()}s",
+                abridged(table(self.summary.port_rows(side), "<<<<"), _MOST_PORTS),
+            )
+        lines += section("Ops", table(self.op_rows(), "<<>"))
+        shares = (
+            (part, f"{size:,}", f"{size / self.summary.size:.1%}")
+            for part, size in self.bytes.items()
+        )
+        lines += section("Bytes", table(shares, "<>>"))
+        for title, found in self.findings().items():
+            lines += section(title, found)
+        return lines + section("Tensors", table(map(self._tensor_row, self.tensors), "<<<<<<"))
+
+    def _tensor_row(self, entry: dict[str, Any]) -> tuple[object, ...]:
+        number = f"{entry['subgraph']}:" * (self.subgraphs > 1) + f"#{entry['number']}"
+        quant = "" if entry["scale"] is None else f"{entry['scale']:.6g}, {entry['zero_point']}"
+        shape = "?" if entry["shape"] is None else entry["shape"]
+        return number, entry["op"] or "input", entry["type"], shape, quant, entry["name"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.summary.to_dict(),
+            "subgraphs": self.subgraphs,
+            "signatures": self.signatures,
+            "op_versions": [
+                {"op": k, "version": v, "count": n} for (k, v), n in self.versions.most_common()
+            ],
+            "oldest_runtime": self.oldest_runtime,
+            "custom_ops": self.custom_ops,
+            "bytes_by_part": self.bytes,
+            "multiply_accumulates": self.multiply_accumulates,
+            "peak_activation_bytes": self.peak_activation_bytes,
+            "float_islands": self.float_islands,
+            "rejected": {target: dict(reasons) for target, reasons in self.rejected.items()},
+            "metadata": self.metadata,
+            "files": self.files,
+            "advice": self.advice,
+            "tensors": self.tensors,
+        }
+
+
+def _tensor_entry(subgraph: int, tensor: Tensor) -> dict[str, Any]:
+    quant = tensor.quant if tensor.is_quantized else None
+    return {
+        "subgraph": subgraph,
+        "number": tensor.origin,
+        "name": tensor.name,
+        "op": tensor.producer and tensor.producer.label,
+        "type": tensor.dtype.label,
+        "shape": None if tensor.shape is None else list(tensor.shape),
+        "scale": quant and finite(quant.scale),
+        "zero_point": quant and quant.zero_point,
+    }
