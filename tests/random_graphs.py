@@ -13,6 +13,7 @@ import numpy as np
 from tests.nets import Net, encoding
 from tflite_post.ir import DType, Tensor
 from tflite_post.rewrite import DeclinedError, require
+from tflite_post.rules import RULES
 
 MOST_OPS = 14
 _MOST_ELEMENTS = 4000
@@ -20,6 +21,7 @@ _SPECIAL = (0, 0, 1, 1, -1, -1, 6, 2, 0.5, -0.25, 3)
 _TYPES = ["float32"] * 13 + ["int8"] * 4 + ["uint8", "int16", "int32"]
 _THEMES = [
     "linear affine affine",
+    "affine_then_layer layer_then_affine residual",
     "linear affine reshape transpose",
     "linear clamp clamp pool affine",
     "affine affine binary negated clamp",
@@ -27,11 +29,12 @@ _THEMES = [
     "requantize requantize linear clamp",
     "transpose sandwich sandwich binary",
     "transpose matmul affine",
-    "reshape reshape unary pad fc binary",
-    "reduce reduce reshape affine",
-    "pad padded dilated linear clamp",
-    "slice slice join split unstack rejoin",
+    "reshape unary pad fc binary between_reshapes between_reshapes",
+    "reduce reduce_twice reshape affine",
+    "pad padded padded padded dilated linear clamp",
+    "slice slice_twice join split unstack rejoin",
     "formula formula formula affine",
+    "formula",
     "constant reshape_by_shape select twin noop gather",
     "residual joined_layers clamped_pool complement flattened broadcast",
 ]
@@ -44,6 +47,8 @@ def random_case(seed):
         "target": grower.pick("portable", "litert", "litert", "micro"),
         "lossy": grower.chance(0.4),
     }
+    if grower.chance(0.15):  # no rule may count on another having run first
+        options["skip"] = grower.pick(*RULES).family
     return grower.grow(), options
 
 
@@ -72,7 +77,9 @@ class _Grower:
         while len(graph.ops) < goal:
             x = self.tensors[-1] if self.chance(0.85) else self.pick(*self.tensors)
             self.attempt(self.pick(*(moves if self.chance(0.9) else " ".join(_THEMES).split())), x)
-        results = [tensor for op in graph.ops for tensor in op.outputs]
+        # XNNPACK returns garbage for an output that is a dequantized constant.
+        ops = [op for op in graph.ops if op.kind != "DEQUANTIZE" or not op.input(0).is_constant]
+        results = [tensor for op in ops for tensor in op.outputs]
         outputs = [t for t in results if self.chance(0.07 if t.readers else 0.9)] or results[-1:]
         self.random.shuffle(outputs)
         return self.net.bytes(*outputs, signature=self.chance(0.3))
@@ -195,7 +202,9 @@ class _Grower:
         _require_number(x)
         if x.dtype is not DType.INT32 and self.chance(0.55):
             kinds = ("RELU", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
-            return self.net.op(self.pick(*kinds[: 2 if x.dtype is DType.INT16 else 5]), x, like=self.result(x))
+            return self.net.op(
+                self.pick(*kinds[: 2 if x.dtype is DType.INT16 else 5]), x, like=self.result(x)
+            )
         if self.chance(0.6):
             x = self.net.maximum(*self.order(x, self.pick(0, 0, 0, -1, -128, 2.5)))
         if self.chance(0.2):
@@ -217,6 +226,11 @@ class _Grower:
         kind = self.pick("MEAN", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN")
         axes = [self.spelled(self.axis(x), x) for _ in range(self.pick(1, 1, 2))]
         return self.net.op(kind, x, axes, keep_dims=self.chance(0.5))
+
+    def reduce_twice(self, x):
+        y = self.reduce(x)
+        kind = self.pick(y.producer.kind, y.producer.kind, "MEAN")
+        return self.net.op(kind, y, [self.axis(y)], keep_dims=self.chance(0.5))
 
     def select(self, x):
         _require_float(x)
@@ -247,7 +261,9 @@ class _Grower:
             # Out of range, a cast from float is undefined.
             x = self.net.minimum(self.net.maximum(x, 0), self.pick(1, 6, 127))
         y = self.net.cast(x, dtype)
-        return y if dtype in ("float32", "int32") else self.net.cast(y, self.pick("float32", "int32"))
+        return (
+            y if dtype in ("float32", "int32") else self.net.cast(y, self.pick("float32", "int32"))
+        )
 
     def requantize(self, x):
         net = self.net
@@ -292,6 +308,14 @@ class _Grower:
             return self.layer(self.net.deconv, x, bias=self.chance(0.6))
         return self.window(x)
 
+    def affine_then_layer(self, x):
+        y = self.affine(x)
+        return self.window(y, padding="valid") if len(y.shape) == 4 else self.linear(y)
+
+    def layer_then_affine(self, x):
+        y = self.linear(x)
+        return self.affine(self.pick(self.reshape, self.transpose, self.affine, self.affine)(y))
+
     def matmul(self, x):
         _require_float(x)
         require(len(x.shape) > 1 and min(x.shape[-2:]) > 0, "not a matrix")
@@ -318,10 +342,12 @@ class _Grower:
 
     def padded(self, x):
         require(len(x.shape) == 4, "not an image")
+        _require_number(x)
         amounts = [[0, 0], *[self.pick([1, 1], [1, 1], [0, 1], [1, 0])] * 2, [0, 0]]
-        if self.chance(0.6):
+        if self.chance(0.5):
             return self.window(self.net.pad(x, amounts), kernel=self.pick(2, 3, 3), padding="valid")
-        return self.pool(self.net.pad(self.clamp(x), amounts), size=3, padding="valid")
+        y = self.pick(self.clamp, self.net.relu)(x)
+        return self.pool(self.net.pad(y, amounts), size=3, padding="valid")
 
     def dilated(self, x):
         require(len(x.shape) == 4 and min(x.shape[1:]) > 0, "not an image")
@@ -332,7 +358,8 @@ class _Grower:
 
     def residual(self, x):
         y = self.layer(self.net.fc, x, units=abs(x.shape[-1]), keep_num_dims=True)
-        return self.affine(self.arithmetic(self.pick("ADD", "SUB"), *self.order(y, x), x))
+        total = self.arithmetic(self.pick("ADD", "ADD", "SUB"), *self.order(y, x), x)
+        return self.arithmetic("ADD", total, self.stored(self.numbers(total), total), total)
 
     def joined_layers(self, x):
         parts = [self.layer(self.net.fc, x, keep_num_dims=True) for _ in range(2)]
@@ -356,7 +383,7 @@ class _Grower:
         order = self.permutation(x)
         y = self.net.transpose(x, order)
         for _ in range(self.pick(1, 1, 2, 3)):
-            moves = "affine clamp unary binary pad reduce slice join split requantize noop"
+            moves = "affine clamp unary unary binary pad reduce slice join split requantize noop"
             y = getattr(self, self.pick(*moves.split()))(y)
             require(len(y.shape) == len(order), "the rank has changed")
         return self.net.transpose(y, np.argsort(order).tolist())
@@ -373,12 +400,22 @@ class _Grower:
         require(shape.count(-1) <= 1, "several dynamic sizes")
         return net.reshape(x, shape)
 
+    def between_reshapes(self, x):
+        axis = self.axis(x)
+        y = self.net.expand_dims(x, axis)
+        if self.chance(0.5):
+            amounts = [[0, self.pick(0, 1) * (at != axis)] for at in range(len(y.shape))]
+            y = self.net.pad(y, amounts)
+        else:
+            y = self.pick(self.unary, self.affine, self.clamp, self.requantize)(y)
+        return self.net.squeeze(y, squeeze_dims=(axis,))
+
     def reshape_by_shape(self, x):
         net = self.net
         sizes = net.shape(x, like=DType.INT32, out_type=DType.INT32.value)
         first = net.strided_slice(sizes, [0], [1], [1], shrink_axis_mask=1)
-        rest = math.prod(x.shape[1:]) if min(x.shape) > 0 or x.shape.count(-1) == 1 else -1
-        return net.reshape(x, net.pack(first, max(rest, -1), values_count=2))
+        rest = -1 if -1 in x.shape[1:] else math.prod(x.shape[1:])
+        return net.reshape(x, net.pack(first, rest, values_count=2))
 
     def pad(self, x):
         amounts = [self.pick([0, 0], [0, 0], [0, 0], [1, 1], [0, 2]) for _ in x.shape]
@@ -418,7 +455,12 @@ class _Grower:
         if not shrinks:
             strides[axis] = self.pick(1, 1, 2, -1)
         masks = {"begin_mask": others, "end_mask": others | (strides[axis] < 0) << axis}
-        return self.net.strided_slice(x, begin, end, strides, shrink_axis_mask=shrinks << axis, **masks)
+        return self.net.strided_slice(
+            x, begin, end, strides, shrink_axis_mask=shrinks << axis, **masks
+        )
+
+    def slice_twice(self, x):
+        return self.slice(self.slice(x))
 
     def join(self, x, packs=False):
         parts = self.order(x, *(self.peer(x) for _ in range(self.pick(0, 1, 1, 1, 2))))
@@ -497,8 +539,11 @@ class _Grower:
             selected,
             lambda: net.div(net.mul(*order(x, net.relu6(net.add(x, near(3))))), near(6)),
             lambda: net.op(self.pick("MAXIMUM", "MINIMUM"), *order(x, net.mul(x, alpha))),
+            lambda: net.add(net.relu(x), net.mul(net.minimum(x, 0), alpha)),
             lambda: net.sub(net.relu(x), net.mul(net.relu(net.neg(x)), alpha)),
-            lambda: net.mul(x, net.rsqrt(net.maximum(total(square(x)), self.pick(1e-12, 1e-12, 1)))),
+            lambda: net.mul(
+                x, net.rsqrt(net.maximum(total(square(x)), self.pick(1e-12, 1e-12, 1)))
+            ),
             lambda: net.div(x, net.sqrt(total(square(x)))),
             lambda: square(self.arithmetic("SUB", x, self.peer(x), x)),
             lambda: net.div(total(x), near(abs(x.shape[axis]))),

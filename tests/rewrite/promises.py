@@ -19,7 +19,7 @@ _SHAKES = 24
 
 def check(original, options):
     """The report, or None if LiteRT does not run the model. Raises if a promise is broken."""
-    feeds = [oracle.random_inputs(original, size, size) for size in _DYNAMIC_SIZES] if _loads(original) else []
+    feeds = [oracle.random_inputs(original, size, size) for size in _DYNAMIC_SIZES]
     runs = [(inputs, outputs) for inputs in feeds if (outputs := _try(original, inputs))]
     if not runs:
         return None
@@ -32,12 +32,14 @@ def check(original, options):
     if options["target"] == "portable":
         before, after = _versions(original), _versions(result)
         assert all(after.get(kind, 0) <= before[kind] for kind in before), "a version rose"
-    again = tflite_post.optimize(result, no_validate=True, **options)
+    again = tflite_post.optimize(result, no_validate=True, explain=True, **options)
     assert not again.report.fired, f"a second run fired {again.report.fired[0][0]}"
     assert bytes(again) == result, "a second run gave other bytes"
 
     for inputs, expected in runs:
-        _compare(original, inputs, [expected], oracle.run(result, inputs), report.fidelity, "builtin")
+        _compare(
+            original, inputs, [expected], oracle.run(result, inputs), report.fidelity, "builtin"
+        )
         if delegated := _try(original, inputs, xnnpack=True):
             # A rewrite moves ops in and out of the delegate, whose kernels round in their own way.
             is_quantized = any(t.is_quantized for t in read(original).graphs[0].tensors())
@@ -45,13 +47,6 @@ def check(original, options):
             found = oracle.run(result, inputs, xnnpack=True)
             _compare(original, inputs, [expected, delegated], found, fidelity, "XNNPACK")
     return report
-
-
-def _loads(model):
-    try:
-        return oracle.interpreter(model)
-    except ValueError:
-        return None
 
 
 def _try(model, inputs, xnnpack=False):
@@ -122,10 +117,11 @@ def _leeway(original, inputs, lossy):
         for sign in (1, -1):
             feed = inputs + [np.asarray(sign * one, np.float32) for one in noise]
             trials.append(oracle.run(twin, feed)[:count])
+    units = [t.quant.scale if lossy and t.is_quantized else 1 for t in graph.outputs]
     with np.errstate(invalid="ignore"):
         return [
-            2 * np.abs(np.array(values, float) - centre).max(0) / (t.quant.scale if lossy and t.is_quantized else 1)
-            for t, centre, *values in zip(graph.outputs, centres, *trials, strict=True)
+            2 * np.abs(np.array(values, float) - centre).max(0) / unit
+            for unit, centre, *values in zip(units, centres, *trials, strict=True)
         ]
 
 
@@ -136,7 +132,9 @@ def _grain(tensor, value, lossy):
         return max(tensor.quant.scales)
     if lossy and tensor.dtype is DType.FLOAT16:
         return largest / 1024
-    is_hybrid = any(t.is_quantized for op in tensor.readers if isinstance(op, Op) for t in op.operands)
+    is_hybrid = any(
+        t.is_quantized for op in tensor.readers if isinstance(op, Op) for t in op.operands
+    )
     return largest / 127 if lossy and is_hybrid else largest * _FLOAT_GRAIN
 
 

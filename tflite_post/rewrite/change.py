@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
 
-from tflite_post.ir import Graph, Op, Tensor
-from tflite_post.rewrite.rule import Proposal, require
+from tflite_post.ir import Graph, Op, Shape, Tensor
+from tflite_post.rewrite.rule import DeclinedError, Proposal, require
+
+_CIRCULAR = "the new value depends on the one that it replaces"
 
 
 class Change:
     def __init__(self, graph: Graph, proposal: Proposal) -> None:
         self.graph = graph
-        self.site, self.values, self.is_exact = proposal
+        self.site, values, self.is_exact = proposal
+        self.values = {old: _last_value(old, values) for old in values}
         self.new_ops: list[Op] = []  # each after those that it reads
         self.new_tensors: dict[Tensor, None] = {}
         self.old_ops: dict[Op, None] = {}
@@ -19,6 +24,7 @@ class Change:
         self._kept: set[Tensor] = set()
         self._heirs: dict[Tensor, Tensor] = {}  # whose place each value takes, name and all
         self._find_new()
+        self._require_no_cycle()
         self._find_old()
         self._settle_values()
 
@@ -36,7 +42,32 @@ class Change:
             elif item.is_constant and not item.readers:
                 self.new_tensors[item] = None
             else:
+                is_written = item.producer or item.readers or item in self.graph.inputs
+                require(is_written, "it reads a tensor that nothing writes")
                 self._kept.add(item)
+
+    def _require_no_cycle(self) -> None:
+        """Follow the values back, as far as the first op whose result is replaced."""
+        ranks = self.graph.ops
+        first = min(
+            (ranks.get(old.producer, 0) if old.producer else 0 for old in self.values), default=0
+        )
+        sources: dict[Tensor, list[Tensor]] = {}
+        pending = list(self.values)
+        while pending:
+            tensor = pending.pop()
+            if tensor in sources:
+                continue
+            if tensor in self.values:
+                sources[tensor] = [self.values[tensor]]
+            elif tensor.producer and ranks.get(tensor.producer, first) >= first:
+                sources[tensor] = tensor.producer.operands
+            pending += sources.get(tensor, ())
+        if any(tensor in self.values for found in sources.values() for tensor in found):
+            try:
+                TopologicalSorter(sources).prepare()
+            except CycleError:
+                raise DeclinedError(_CIRCULAR) from None
 
     def _find_old(self) -> None:
         readers_lost: Counter[Tensor] = Counter()
@@ -60,12 +91,14 @@ class Change:
 
     def _settle_values(self) -> None:
         graph = self.graph
-        for old, value in self.values.items():
+        # Of several tensors with one value, an output has the first claim on it.
+        for old, value in sorted(
+            self.values.items(), key=lambda pair: graph not in pair[0].readers
+        ):
             is_new = value in self.new_tensors
             is_folded = is_new and value.is_constant  # and so better known than before
-            require(
-                is_folded or old.shape in (None, value.shape), "it would change the result's shape"
-            )
+            fits = _refines(value.shape, old.shape) if is_folded else old.shape == value.shape
+            require(old.shape is None or fits, "it would change the result's shape")
             can_inherit = (
                 old.producer in self.old_ops
                 and value.producer is not None
@@ -103,3 +136,18 @@ class Change:
             if holder is not old:
                 graph.redirect(old, holder)
         return holders
+
+
+def _last_value(tensor: Tensor, values: Mapping[Tensor, Tensor]) -> Tensor:
+    """A value may itself be replaced by the same proposal."""
+    for _ in values:
+        tensor = values[tensor]
+        if tensor not in values:
+            return tensor
+    raise DeclinedError(_CIRCULAR)
+
+
+def _refines(shape: Shape | None, known: Shape | None) -> bool:
+    if shape is None or known is None or len(shape) != len(known):
+        return False
+    return all(size in (-1, found) for size, found in zip(known, shape, strict=True))

@@ -59,8 +59,19 @@ class Log:
 
 def rewrite(model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> None:
     """Rewrite every graph of an analyzed model to a fixed point."""
+    # What only a signature returns is an output all the same, so its graph reads it meanwhile.
+    hidden = {
+        tensor: signature.graph
+        for signature in model.signatures
+        for tensor in signature.outputs.values()
+        if signature.graph not in tensor.readers
+    }
+    for tensor, graph in hidden.items():
+        tensor.readers[graph] = None
     with np.errstate(all="ignore"):
         _Driver(model, rules, policy, log).run()
+    for tensor, graph in hidden.items():
+        del tensor.readers[graph]
 
 
 class _Driver:
@@ -71,7 +82,9 @@ class _Driver:
         self.rewrites_left = _MOST_REWRITES_PER_OP * (1 + sum(1 for _ in model.ops()))
         self.declined: dict[Rule | None, list[tuple[str, Refusal]]] = {}
         active = [rule for rule in rules if policy.explain or rule.name not in policy.disabled]
-        self.passes = [rule for rule in active if isinstance(rule, GraphPass)]
+        passes = [rule for rule in rules if isinstance(rule, GraphPass)]
+        # None stands for the local rules. The order is the same whatever is left out.
+        self.stages = [s for s in (*passes[:1], None, *passes[1:]) if s is None or s in active]
         self.by_root: dict[str, list[LocalRule]] = defaultdict(list)
         for rule in active:
             if isinstance(rule, LocalRule):
@@ -80,8 +93,7 @@ class _Driver:
 
     def run(self) -> None:
         """Take the stages in turn, until each has had a look and none changed anything."""
-        stages: list[GraphPass | None] = [*self.passes[:1], None, *self.passes[1:]]
-        turn = idle = 0
+        stages, turn, idle = self.stages, 0, 0
         while idle < len(stages):
             stage, before = stages[turn % len(stages)], self.rewrites_left
             self.refusals = self.declined[stage] = []
@@ -147,7 +159,11 @@ class _Driver:
         holders = change.commit()
         self.ledger.record(change.new_tensors, change.old_tensors)
         self.log.record(rule.name, fidelity, graph, [change.site, *change.old_ops])
-        if self.sensitivity and any(old in self.sensitivity for old in change.values):
+        moved = (
+            *change.values,
+            *change.values.values(),
+        )  # either side may take the other's readers
+        if self.sensitivity and any(tensor in self.sensitivity for tensor in moved):
             self.sensitivity.mark([*holders, *(t for op in change.new_ops for t in op.operands)])
         for holder in holders:
             if holder.is_constant or holder.entries is not None:

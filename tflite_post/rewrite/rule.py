@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -78,15 +79,29 @@ class Rule:
 class LocalRule(Rule):
     """Its parameters are a chain of views, each of which feeds the next."""
 
-    def __init__(self, function: Callable[..., Replacement], fidelity: Fidelity) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Replacement],
+        fidelity: Fidelity,
+        scope: Mapping[str, object] | None = None,
+    ) -> None:
+        """`scope` holds the local names that annotations may use."""
         super().__init__(function, fidelity)
         self.function = function
-        # `typing.get_type_hints` would compile each annotation, at every start.
-        self.pattern: list[type[View]] = [
-            function.__globals__[view] if isinstance(view, str) else view
-            for parameter, view in function.__annotations__.items()
-            if parameter != "return"
-        ]
+        parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+        self.pattern = [self._view(parameter, scope or {}) for parameter in parameters]
+
+    def _view(self, parameter: str, scope: Mapping[str, object]) -> type[View]:
+        view = self.function.__annotations__.get(parameter)
+        if isinstance(view, str):
+            # `typing.get_type_hints` would compile each annotation, at every start.
+            name, *attributes = view.strip("'\"").split(".")
+            view = scope.get(name) or self.function.__globals__.get(name)
+            for attribute in attributes:
+                view = getattr(view, attribute, None)
+        if not (isinstance(view, type) and issubclass(view, View)):
+            raise TypeError(f"parameter '{parameter}' of {self.name} needs a View as its type")
+        return view
 
     def chains(self, views: tuple[View, ...]) -> Iterator[tuple[View, ...]]:
         """Every way to extend the end of the pattern back to its start."""
@@ -123,7 +138,8 @@ def rule(fidelity: Fidelity) -> Callable[[Callable[..., Replacement]], LocalRule
     `fidelity` is what holds for float32. Where a rule that rounds meets quantized or float16
     values, the driver counts it as lossy.
     """
-    return lambda function: LocalRule(function, fidelity)
+    scope = sys._getframe(1).f_locals  # a view may be defined beside its rule, in a function
+    return lambda function: LocalRule(function, fidelity, scope)
 
 
 def graph_pass(fidelity: Fidelity) -> Callable[[PassFunction], GraphPass]:
