@@ -19,6 +19,7 @@ MOST_OPS = 14
 _MOST_ELEMENTS = 4000
 _SPECIAL = (0, 0, 1, 1, -1, -1, 6, 2, 0.5, -0.25, 3)
 _TYPES = ["float32"] * 13 + ["int8"] * 4 + ["uint8", "int16", "int32"]
+_UNARY = ("LOGISTIC", "TANH", "ABS", "FLOOR", "HARD_SWISH", "LEAKY_RELU", "PRELU", "SOFTMAX")
 _THEMES = [
     "linear affine affine",
     "affine_then_layer layer_then_affine residual",
@@ -215,7 +216,7 @@ class _Grower:
         if x.dtype is DType.INT8:
             return self.net.logistic(x, like=encoding("int8", 1 / 256, -128))
         _require_float(x)
-        kind = self.pick(*"LOGISTIC TANH ABS FLOOR HARD_SWISH LEAKY_RELU PRELU SOFTMAX".split())
+        kind = self.pick(*_UNARY)
         if kind == "PRELU":
             return self.net.prelu(x, self.net.normal(abs(x.shape[-1])))
         options = {"LEAKY_RELU": {"alpha": self.pick(0.2, -0.5, 2.0)}, "SOFTMAX": {"beta": 1.0}}

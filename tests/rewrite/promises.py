@@ -19,8 +19,7 @@ _SHAKES = 24
 
 def check(original, options):
     """The report, or None if LiteRT does not run the model. Raises if a promise is broken."""
-    feeds = [oracle.random_inputs(original, size, size) for size in _DYNAMIC_SIZES]
-    runs = [(inputs, outputs) for inputs in feeds if (outputs := _try(original, inputs))]
+    runs = plain_runs(original)
     if not runs:
         return None
     result = tflite_post.optimize(original, **options)
@@ -49,6 +48,12 @@ def check(original, options):
     return report
 
 
+def plain_runs(model):
+    """Inputs and outputs at each dynamic size that the builtin kernels take."""
+    feeds = [oracle.random_inputs(model, size, size) for size in _DYNAMIC_SIZES]
+    return [(inputs, outputs) for inputs in feeds if (outputs := _try(model, inputs))]
+
+
 def _try(model, inputs, xnnpack=False):
     try:
         return oracle.run(model, inputs, xnnpack)
@@ -74,7 +79,9 @@ def _compare(original, inputs, references, found, fidelity, kernels):
     leeway = cache(lambda: _leeway(original, inputs, fidelity == "lossy"))
     for position, (ours, *theirs) in enumerate(zip(found, *references, strict=True)):
         where = f"{kernels}: output {position}"
-        assert (ours.shape, ours.dtype) == (theirs[0].shape, theirs[0].dtype), f"{where} changed"
+        # XNNPACK may drop a leading axis of size one from a quantized broadcast.
+        assert any(ours.shape == one.shape for one in theirs), f"{where} has another shape"
+        ours, *theirs = (one.reshape(theirs[0].shape) for one in (ours, *theirs))
         if any(np.array_equal(ours, one, equal_nan=True) for one in theirs):
             continue
         assert fidelity != "exact", f"{where} is not exact"

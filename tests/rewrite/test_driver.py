@@ -295,6 +295,13 @@ def test_an_output_never_becomes_an_input_a_constant_or_another_output(value):
     assert "an op of its own" in outcome(model, rule_on("ABS", lambda op: op.input(0)))
 
 
+def test_an_output_never_becomes_float16_weights():
+    net = Net(shape=(2, 4))
+    weights = net.dequantize(Tensor.constant(np.ones((2, 4), np.float16)))
+    model = net.bytes(net.abs(weights), net.tanh(net.x))
+    assert "XNNPACK" in outcome(model, rule_on("ABS", lambda op: op.input(0)))
+
+
 def test_one_output_of_an_op_is_replaced_and_the_other_stays():
     net = Net(shape=(1, 4))
     first, second = net.split(0, net.concatenation(net.x, net.neg(net.x)), outputs=2, num_splits=2)

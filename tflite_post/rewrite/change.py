@@ -112,6 +112,7 @@ class Change:
             require(value.encoding == old.encoding, "the two sides differ in type or quantization")
             if graph in old.readers:
                 require(can_inherit, "an output of the model needs an op of its own")
+                require(not _is_unpacked(value), "XNNPACK cannot return an unpacked constant")
             if can_inherit and (is_new or graph in old.readers):
                 self._heirs[value] = old
 
@@ -145,6 +146,11 @@ def _last_value(tensor: Tensor, values: Mapping[Tensor, Tensor]) -> Tensor:
         if tensor not in values:
             return tensor
     raise DeclinedError(_CIRCULAR)
+
+
+def _is_unpacked(tensor: Tensor) -> bool:
+    op = tensor.producer
+    return op is not None and op.kind in ("DEQUANTIZE", "DENSIFY") and op.input(0).is_constant
 
 
 def _refines(shape: Shape | None, known: Shape | None) -> bool:
