@@ -39,7 +39,9 @@ def check(original, options):
         _compare(
             original, inputs, [expected], oracle.run(result, inputs), report.fidelity, "builtin"
         )
-        if delegated := _try(original, inputs, xnnpack=True):
+        delegated = _try(original, inputs, xnnpack=True) or []
+        # XNNPACK does not always resize an output.
+        if [one.size for one in delegated] == [one.size for one in expected]:
             # A rewrite moves ops in and out of the delegate, whose kernels round in their own way.
             is_quantized = any(t.is_quantized for t in read(original).graphs[0].tensors())
             fidelity = "lossy" if is_quantized or report.fidelity == "lossy" else "rounding"
@@ -49,9 +51,27 @@ def check(original, options):
 
 
 def plain_runs(model):
-    """Inputs and outputs at each dynamic size that the builtin kernels take."""
+    """Inputs and outputs at each dynamic size that the builtin kernels take and get right.
+
+    Behind a reshape, LiteRT may compute in place over a tensor that is still to be read. It does
+    not when every tensor is an output.
+    """
+    exposed = read(model)
+    graph = exposed.graphs[0]
+    inner = [t for op in graph.ops for t in op.outputs if t not in graph.outputs]
+    graph.set_outputs([*graph.outputs, *inner])
+    exposed = bytes(write(exposed))
     feeds = [oracle.random_inputs(model, size, size) for size in _DYNAMIC_SIZES]
-    return [(inputs, outputs) for inputs in feeds if (outputs := _try(model, inputs))]
+    return [
+        (inputs, outputs)
+        for inputs in feeds
+        if (outputs := _try(model, inputs))
+        and all(map(_same, outputs, oracle.run(exposed, inputs)))
+    ]
+
+
+def _same(a, b):
+    return np.array_equal(a, b, equal_nan=True)
 
 
 def _try(model, inputs, xnnpack=False):
@@ -82,7 +102,7 @@ def _compare(original, inputs, references, found, fidelity, kernels):
         # XNNPACK may drop a leading axis of size one from a quantized broadcast.
         assert any(ours.shape == one.shape for one in theirs), f"{where} has another shape"
         ours, *theirs = (one.reshape(theirs[0].shape) for one in (ours, *theirs))
-        if any(np.array_equal(ours, one, equal_nan=True) for one in theirs):
+        if any(_same(ours, one) for one in theirs):
             continue
         assert fidelity != "exact", f"{where} is not exact"
         with np.errstate(invalid="ignore"):
