@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -26,7 +27,10 @@ def aligned(size: int) -> int:
 
 def arena_bytes(tensor: Tensor) -> int:
     """What it takes of the memory that tensors share."""
-    return 0 if tensor.is_constant or tensor.is_variable else aligned(tensor.nbytes)
+    if tensor.is_constant or tensor.is_variable:
+        return 0
+    # The runtime goes by the stored shape, even where that is too large.
+    return aligned(max(tensor.nbytes, math.prod(tensor.stored_shape) * tensor.dtype.bits // 8))
 
 
 def scratch_bytes(op: Op) -> int:
@@ -47,7 +51,7 @@ def lifetimes(graph: Graph, ops: Sequence[Op]) -> dict[Tensor | Op, Life]:
             spans[tensor] = [step, step]
     for tensor in graph.outputs:
         spans.setdefault(tensor, [0, 0])[1] = len(ops)
-    lives: dict[Tensor | Op, Life] = {t: Life(*span, arena_bytes(t)) for t, span in spans.items()}
+    lives: dict[Tensor | Op, Life] = {t: Life(first, last, arena_bytes(t)) for t, (first, last) in spans.items()}
     lives |= {op: Life(step, step, scratch_bytes(op)) for step, op in enumerate(ops, 1)}
     return {owner: life for owner, life in lives.items() if life.size}
 

@@ -1,0 +1,51 @@
+"""A fault of LiteRT's memory planner that a result must not run into.
+
+The planner lets a reshape share its input's memory, and lets arithmetic overwrite an input that
+has no other reader. Along a chain of such ops it counts only the readers of the first and the
+last tensor. So it can overwrite one in the middle, which a later op still reads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tflite_post.analysis import kinds
+from tflite_post.ir import Graph, Op, Tensor
+
+_VIEWING = kinds.RESHAPES | {"BITCAST"}
+_OVERWRITING = {**dict.fromkeys(kinds.ARITHMETIC, 2), "SOFTMAX": 1, "DYNAMIC_UPDATE_SLICE": 1}
+
+
+def overwrites(graph: Graph) -> Iterator[list[Op]]:
+    """For each such fault, the ops from the start of the chain to the late reader."""
+    if not any(op.kind in _VIEWING and len(op.input(0).readers) > 1 for op in graph.ops if op.operands):
+        return
+    ranks = {op: rank for rank, op in enumerate(graph.ops)}
+    # For each tensor that shares memory: the owner, and who last reads the present contents.
+    shared: dict[Tensor, tuple[Tensor, Op]] = {}
+    for op in graph.ops:
+        if (x := _shared_input(graph, op)) is None:
+            continue
+        owner, last = shared.get(x) or (x, op)
+        if op.kind in _VIEWING:
+            readers = (reader for reader in x.readers if isinstance(reader, Op))
+            shared[op.out] = owner, max(last, *readers, key=ranks.__getitem__)
+        elif _uses(owner) == 1:
+            shared[op.out] = owner, op
+            if ranks[last] > ranks[op]:
+                yield [op, last, *filter(None, [owner.producer])]
+
+
+def _shared_input(graph: Graph, op: Op) -> Tensor | None:
+    count = 1 if op.kind in _VIEWING else _OVERWRITING.get(op.kind, 0)
+    if not count or not op.outputs or graph in op.out.readers:
+        return None
+    for x in op.inputs[:count]:
+        if x and x.producer and (op.kind in _VIEWING or (_uses(x) == 1 and x.nbytes == op.out.nbytes)):
+            return x
+    return None
+
+
+def _uses(tensor: Tensor) -> int:
+    reader = next(iter(tensor.readers))
+    return len(tensor.readers) if len(tensor.readers) > 1 or not isinstance(reader, Op) else reader.inputs.count(tensor)

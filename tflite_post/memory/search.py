@@ -1,0 +1,155 @@
+"""Where to cut, and into how many strips.
+
+Each stretch is priced from one strip in its middle. Then, for many limits on the peak and many
+prices of arithmetic at once, dynamic programming finds the cheapest stretches that keep within
+the limit. The estimates only shortlist: `planner` builds and measures what they suggest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.ir import Array, Graph, Op, Tensor
+from tflite_post.memory.layers import Layer, Rows, as_layer, height_of
+from tflite_post.memory.lifetimes import arena_bytes, lifetimes, profile
+from tflite_post.memory.persistent import TENSOR, op_bytes
+from tflite_post.memory.sharing import overwritable
+from tflite_post.memory.strips import wanted_of
+
+_COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28)
+_LONGEST = 32
+_MOST_ENDS = 200  # of stretches, nearest the peaks
+_HELPER_BYTES = 64 + 3 * TENSOR  # a SLICE or a PAD, with its tensors
+_LIMITS = np.geomspace(1, 1 / 16, 64)  # as shares of the present peak
+_PRICES = np.array([0.005, 0.03, 0.1, 0.3, 1, 4])  # of doubling the arithmetic, in peaks
+
+
+class Cut(NamedTuple):
+    """`ops[start:stop]` in `strips` strips, or as they are if that is 1."""
+
+    start: int
+    stop: int
+    strips: int
+    peak: int
+    lasting: int = 0  # extra persistent bytes
+    macs: int = 0  # extra
+
+
+class Search:
+    def __init__(self, graph: Graph, ops: Sequence[Op], shares: bool) -> None:
+        self.graph, self.ops, self.shares = graph, ops, shares
+        self.layers = list(map(as_layer, ops))
+        self.lives = lifetimes(graph, ops)
+        self.peaks = profile(graph, ops)
+        changes = [0] * (len(ops) + 2)
+        for owner, (first, last, size) in self.lives.items():
+            changes[first] += size
+            changes[last + (isinstance(owner, Tensor) and graph in owner.readers)] -= size
+        self.crossing = list(accumulate(changes))  # the bytes that are live before each op
+        for at, op in enumerate(ops if shares else ()):
+            if any(not self._outlives(tensor, at + 1) for tensor in overwritable(op)):
+                self.peaks[at] -= arena_bytes(op.out)
+
+    def _outlives(self, tensor: Tensor, stop: int) -> bool:
+        life = self.lives.get(tensor)
+        return self.graph in tensor.readers or (life is not None and life.last > stop)
+
+    def results(self, cut: Cut) -> list[Tensor]:
+        written = (tensor for op in self.ops[cut.start : cut.stop] for tensor in op.outputs)
+        return [tensor for tensor in written if self._outlives(tensor, cut.stop)]
+
+    def plans(self) -> list[list[Cut]]:
+        """Different ways to cover all ops."""
+        top = max(self.peaks, default=0)
+        limits = top * _LIMITS[:, None]
+        prices = top * _PRICES / (sum(map(multiply_accumulates, self.ops)) or 1)
+        near_peaks = sorted(range(len(self.ops)), key=lambda at: -max(self.peaks[max(at - 8, 0) : at + 1]))
+        ends = set([at + 1 for at in near_peaks if self.layers[at]][:_MOST_ENDS])
+        if not ends:
+            return []
+        costs = np.zeros((len(self.ops) + 1, len(_LIMITS), len(_PRICES)))
+        choices = []
+        for stop in range(1, len(self.ops) + 1):
+            cuts = [Cut(stop - 1, stop, 1, self.peaks[stop - 1])]
+            cuts += (cut for count in _COUNTS * (stop in ends) for cut in self._ending_at(stop, count))
+            start, _, _, peak, lasting, macs = np.array(cuts).T
+            own = lasting[:, None, None] + macs[:, None, None] * prices
+            totals = np.where(peak[:, None, None] <= limits, costs[start] + own, np.inf)
+            costs[stop] = totals.min(0)
+            choices.append((cuts, totals.argmin(0)))
+        found = {tuple(_traced(choices, tuple(cell))): None for cell in np.argwhere(np.isfinite(costs[-1]))}
+        return list(map(list, found))
+
+    def _ending_at(self, stop: int, count: int) -> Iterator[Cut]:
+        """Growing backward, since what a strip needs of a tensor depends only on later ops."""
+        needed: dict[Tensor, Rows] = {}  # of the tensors that are live at this point
+        whole: set[Tensor] = set()
+        results = working = lasting = macs = highest = 0
+        for start in range(stop - 1, max(stop - 1 - _LONGEST, -1), -1):
+            layer = self.layers[start]
+            if layer is None or not whole.isdisjoint(layer.op.outputs):
+                return
+            for tensor in (t for t in layer.op.outputs if self._outlives(t, stop)):
+                if height_of(tensor) < count:
+                    return
+                needed[tensor] = _middle(tensor, count).hull(needed.get(tensor))
+                results += arena_bytes(tensor)
+                lasting += (1 + count // 9) * 2 * _HELPER_BYTES
+            if (rows := wanted_of(layer, needed)) is None:
+                return
+            working = max(working, self._step_back(layer, rows, needed))
+            whole.update(t for t in layer.op.operands if t not in layer.sources)
+            given, height = layer.gives(rows), height_of(layer.op.out)
+            helpers = layer.pads + (given != rows) + (len(layer.sources) > 1)
+            lasting += (count - 1) * (op_bytes(layer.op) + TENSOR) + count * helpers * _HELPER_BYTES
+            overlap = (count - 1) * max(given.height - height / count, 0) / height
+            macs += round(multiply_accumulates(layer.op) * overlap)
+            highest = max(highest, self.peaks[start])
+            peak = self._peak(self.crossing[start], self.crossing[stop], results, working, count)
+            if peak < highest:
+                yield Cut(start, stop, count, peak, lasting + count * len(needed) * _HELPER_BYTES, macs)
+
+    def _step_back(self, layer: Layer, rows: Rows, needed: dict[Tensor, Rows]) -> int:
+        """Update `needed` to before this layer. Returns the strip's bytes while the layer runs."""
+        for tensor in layer.op.outputs:
+            needed.pop(tensor, None)
+        is_freed = any(tensor in layer.sources and tensor not in needed for tensor in overwritable(layer.op))
+        taken = layer.needs(rows)
+        for source in layer.sources:
+            needed[source] = taken.hull(needed.get(source))
+        written = sum(_bytes(tensor, layer.gives(rows)) for tensor in layer.op.outputs)
+        if layer.pads:
+            written = max(written, _bytes(layer.sources[0], taken) * 21 // 20)
+        live = sum(_bytes(tensor, held) for tensor, held in needed.items())
+        return live + written * (not (self.shares and is_freed))
+
+    def _peak(self, before: int, after: int, results: int, working: int, count: int) -> int:
+        passing = after - results
+        inputs = before - passing
+        if self.shares:  # results take the place of the rows that are done with
+            return passing + max(inputs, results) + min(inputs, results) // count + working
+        return passing + max(inputs + results * (count - 2) // count + working, 2 * results)
+
+
+def _middle(tensor: Tensor, count: int) -> Rows:
+    size = -(-height_of(tensor) // count)
+    start = (height_of(tensor) - size) // 2
+    return Rows(start, start + size)
+
+
+def _bytes(tensor: Tensor, rows: Rows) -> int:
+    return tensor.nbytes // height_of(tensor) * rows.height
+
+
+def _traced(choices: Sequence[tuple[list[Cut], Array]], cell: tuple[int, ...]) -> list[Cut]:
+    plan, stop = [], len(choices)
+    while stop:
+        cuts, chosen = choices[stop - 1]
+        plan.append(cuts[chosen[cell]])
+        stop = plan[-1].start
+    return plan[::-1]
