@@ -2,58 +2,109 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tflite_post.analysis.operands import reach, window_count
+from tflite_post.analysis.ranges import REAL_BOUNDS
 from tflite_post.format.custom_options import read_integers
-from tflite_post.ir import CUSTOM, Op, Padding, Shape
+from tflite_post.ir import CUSTOM, Activation, DType, Op, Padding, Shape
 
-QUANTIZE, DEQUANTIZE, CONV, MAX_POOL = (
-    f"{CUSTOM}Lce{name}" for name in ("Quantize", "Dequantize", "Bconv2d", "BMaxPool2d")
-)
+QUANTIZE = f"{CUSTOM}LceQuantize"
+DEQUANTIZE = f"{CUSTOM}LceDequantize"
+CONV = f"{CUSTOM}LceBconv2d"
+MAX_POOL = f"{CUSTOM}LceBMaxPool2d"
 WORD = 32
+ACTIVATIONS = (Activation.NONE, Activation.RELU, Activation.RELU_N1_TO_1, Activation.RELU6)
 
 
 def words(channels: int) -> int:
     return -1 if channels == -1 else -(-channels // WORD)
 
 
-class Geometry:
-    """Of a binary convolution."""
+def _pair(options: Mapping[str, int], key: str) -> tuple[int, int]:
+    return options[key.format("height")], options[key.format("width")]
+
+
+class Window:
+    """How a convolution or a pool moves over its input."""
 
     def __init__(self, op: Op) -> None:
         self.options = options = read_integers(op.extras.custom_options)
-        self.count, *self.kernel, depth = op.input(1).shape or ()
-        self.groups = words(options["channels_in"]) // depth
-        self.depth = options["channels_in"] // self.groups  # channels that one output sees
+        self.padding = Padding(options["padding"])
+        self.strides = _pair(options, "stride_{}")
+        if op.kind == MAX_POOL:
+            self.kernel, self.dilations = _pair(options, "filter_{}"), (1, 1)
+        else:
+            _, height, width, _ = op.input(1).shape or ()
+            self.kernel, self.dilations = (height, width), _pair(options, "dilation_{}_factor")
+        if min(*self.kernel, *self.dilations) < 1:
+            raise ValueError("its window is empty")
+
+    def axes(self, shape: Shape) -> list[tuple[int, int, int]]:
+        """The input's size, the window's span and the stride, for rows and for columns."""
+        spans = map(reach, self.kernel, self.dilations)
+        return list(zip(shape[1:-1], spans, self.strides, strict=True))
+
+    def positions(self, shape: Shape) -> list[int]:
+        return [window_count(*axis, self.padding) for axis in self.axes(shape)]
+
+
+class Geometry(Window):
+    """Of a binary convolution."""
+
+    def __init__(self, op: Op) -> None:
+        super().__init__(op)
+        self.count, _, _, filter_words = op.input(1).shape or ()
+        self.channels = self.options["channels_in"]
+        self.groups = words(self.channels) // filter_words
+        self.depth = self.channels // self.groups  # the channels that one output sees
+        splits_evenly = self.depth % WORD == 0 and self.count % self.groups == 0
+        if words(self.depth) != filter_words or not (self.groups == 1 or splits_evenly):
+            raise ValueError("its filter does not fit its channels")
         self.terms = self.kernel[0] * self.kernel[1] * self.depth
-        self.strides = options["stride_height"], options["stride_width"]
-        self.dilations = options["dilation_height_factor"], options["dilation_width_factor"]
-        self.pads_zeros = options["padding"] == Padding.SAME and options["pad_values"] != 1
+        self.pads_zeros = self.padding is Padding.SAME and self.options["pad_values"] != 1
+        code = self.options["fused_activation_function"]
         # The kernel takes any other activation as none.
-        self.activation = options["fused_activation_function"] * (
-            0 <= options["fused_activation_function"] <= 3
-        )
+        self.bounds = REAL_BOUNDS[Activation(code).name if code in ACTIVATIONS else "NONE"]
 
 
-def output_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
-    *leading, last = shapes[0]
-    if op.kind == QUANTIZE:
-        return (*leading, words(last))
-    if op.kind == DEQUANTIZE:  # only the file tells how many channels there are
-        return (*leading, op.out.stored_shape[-1])
-    options, (batch, *spatial) = read_integers(op.extras.custom_options), leading
-    strides = options["stride_height"], options["stride_width"]
-    spans = [options["filter_height"], options["filter_width"]] if op.kind == MAX_POOL else []
-    if op.kind == CONV:
-        geometry = Geometry(op)
-        spans = list(map(reach, geometry.kernel, geometry.dilations))
-        vectors = [tensor.shape for tensor in op.inputs[2:] if tensor]
-        if len(op.inputs) != 5 or vectors != [(geometry.count,)] * (1 if op.inputs[4] else 2):
-            raise ValueError("its multiplier, bias or thresholds do not match its filter")
-        last = words(geometry.count) if op.inputs[4] else geometry.count
-    windows = zip(spatial, spans, strides, strict=True)
-    return (batch, *(window_count(*window, options["padding"]) for window in windows), last)
+def _quantize_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+    ((*leading, channels),) = shapes
+    return (*leading, words(channels))
 
 
-SHAPE_RULES = dict.fromkeys((QUANTIZE, DEQUANTIZE, CONV, MAX_POOL), output_shape)
+def _dequantize_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+    (x,) = shapes
+    channels = op.out.stored_shape[-1]  # only the file tells how many there are
+    _check_packed(op, x, channels)
+    return (*x[:-1], channels)
+
+
+def _max_pool_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+    (x,) = shapes
+    return (x[0], *Window(op).positions(x), x[-1])
+
+
+def _conv_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+    x, geometry = shapes[0], Geometry(op)
+    _check_packed(op, x, geometry.channels)
+    count, packs = geometry.count, op.out.dtype is DType.INT32
+    floats, integers = (DType.FLOAT32, (count,)), (DType.INT32, (count,))
+    vectors = [tensor and (tensor.dtype, tensor.shape) for tensor in op.inputs[2:]]
+    if vectors != ([None, None, integers] if packs else [floats, floats, None]):
+        raise ValueError("its multiplier, bias or thresholds do not match its filter")
+    return (x[0], *geometry.positions(x), words(count) if packs else count)
+
+
+def _check_packed(op: Op, shape: Shape, channels: int) -> None:
+    are_words = all(tensor.dtype is DType.INT32 for tensor in op.operands[:2])
+    if not are_words or shape[-1] not in (-1, words(channels)):
+        raise ValueError(f"it does not read {channels} packed channels")
+
+
+SHAPE_RULES = {
+    QUANTIZE: _quantize_shape,
+    DEQUANTIZE: _dequantize_shape,
+    CONV: _conv_shape,
+    MAX_POOL: _max_pool_shape,
+}
