@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,6 +16,8 @@ _MOST_BYTES = 1 << 16
 _MOST_KEYS = 64
 _LIST, _TEXT, _INTEGER, _FLOAT, _BOOL = range(1, 6)  # the fields of an AttrValue
 _NODE_ATTRIBUTES = 5
+_INTEGER_TAG = bytes([_INTEGER << 3])
+_VARINT = re.compile(rb"[\x80-\xff]{0,9}[\x00-\x7f]")
 
 
 def _payload(options: Buffer | None) -> bytes:
@@ -27,8 +30,9 @@ def _payload(options: Buffer | None) -> bytes:
 def _integers(payload: bytes) -> Mapping[str, int]:
     try:
         entries = flexbuffers.GetRoot(payload).AsMap
-        count = min(len(entries), _MOST_KEYS)
-        return {entries.Keys[at].AsKey: entries.Values[at].AsInt for at in range(count)}
+        if len(entries) > _MOST_KEYS:
+            raise ValueError
+        return {entries.Keys[at].AsKey: entries.Values[at].AsInt for at in range(len(entries))}
     except Exception:  # the library raises whatever damage leads to
         raise ValueError("its options are damaged") from None
 
@@ -51,9 +55,7 @@ def read_attributes(options: Buffer | None) -> Mapping[str, Any]:
 def _attributes(payload: bytes) -> Mapping[str, Any]:
     try:
         node = flexbuffers.GetRoot(payload).AsVector[1].AsStringBytes
-        entries = [
-            dict(_fields(entry)) for number, entry in _fields(node) if number == _NODE_ATTRIBUTES
-        ]
+        entries = [dict(_fields(entry)) for entry in _repeated(node, _NODE_ATTRIBUTES)]
         return {entry[1].decode(): _attribute(entry.get(2, b"")) for entry in entries}
     except Exception:  # as above
         raise ValueError("its attributes are damaged") from None
@@ -67,14 +69,22 @@ def _fields(message: bytes) -> list[tuple[int, Any]]:
     return [(f.field_number, f.data) for f in UnknownFieldSet(Empty.FromString(bytes(message)))]
 
 
+def _repeated(message: bytes, wanted: int) -> list[Any]:
+    return [value for number, value in _fields(message) if number == wanted]
+
+
+def _integer_list(message: bytes) -> tuple[int, ...]:
+    """Packed integers are plain varints, so with a tag before each they read as fields."""
+    packed = b"".join(_repeated(message, _INTEGER))
+    tagged = b"".join(_INTEGER_TAG + varint for varint in _VARINT.findall(packed))
+    return tuple(map(_signed, _repeated(tagged, _INTEGER)))
+
+
 def _attribute(message: bytes) -> Any:
     """Of an AttrValue: text, an integer, a float, a bool or a list of integers; else None."""
     for number, value in _fields(message):
         if number == _LIST:
-            # Packed integers are plain varints, so with a tag before each they read as fields.
-            packed = b"".join(data for kind, data in _fields(value) if kind == _INTEGER)
-            tagged = b"\x18" + b"".join(bytes([byte]) + b"\x18" * (byte < 0x80) for byte in packed)
-            return tuple(_signed(item) for _, item in _fields(tagged[:-1]))
+            return _integer_list(value)
         if number == _TEXT:
             return value.decode(errors="replace")
         if number == _FLOAT:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tflite_post.analysis.flex import PREFIX
+from tflite_post.analysis.operands import axis_of
 from tflite_post.format.custom_options import read_attributes
 from tflite_post.ir import Array, Op
 
@@ -39,9 +40,45 @@ def list_difference(x: Array, y: Array) -> tuple[Array, Array]:
     return x[kept], np.flatnonzero(kept)
 
 
+def _log_softmax(x: Array) -> Array:
+    shifted = x - x.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
+def _slice(x: Array, begins: Array, sizes: Array) -> Array:
+    ends = np.where(sizes == -1, x.shape, begins.astype(np.int64) + sizes)
+    if not ((begins >= 0) & (begins <= ends) & (ends <= x.shape)).all():
+        raise ValueError("its bounds do not fit its input")
+    return x[tuple(map(slice, begins, ends))]
+
+
+def _reshape(x: Array, sizes: Array) -> Array:
+    if (sizes < -1).any():
+        raise ValueError("a size is negative")
+    return x.reshape(sizes)
+
+
+def _bias_add(given: Attributes, x: Array, bias: Array) -> Array:
+    later_axes = x.ndim - 2 if given.get("data_format") == "NCHW" else 0
+    return np.asarray(x + bias.reshape(-1, *[1] * later_axes))
+
+
+def _matmul(given: Attributes, a: Array, b: Array) -> Array:
+    if given.get("transpose_a") or given.get("adj_x"):
+        a = a.swapaxes(-1, -2)
+    if given.get("transpose_b") or given.get("adj_y"):
+        b = b.swapaxes(-1, -2)
+    return np.asarray(a @ b)
+
+
 def _cumsum(given: Attributes, x: Array, axis: Array) -> Array:
-    flip = (lambda v: np.flip(v, int(axis))) if given.get("reverse") else np.asarray
-    return np.asarray(flip(np.cumsum(flip(x), int(axis))) - x * bool(given.get("exclusive")))
+    if given.get("reverse"):
+        forwards = {**given, "reverse": False}
+        return np.flip(_cumsum(forwards, np.flip(x, int(axis)), axis), int(axis))
+    sums = np.cumsum(x, int(axis))
+    if given.get("exclusive"):
+        sums = np.delete(np.insert(sums, 0, 0, int(axis)), -1, int(axis))
+    return sums
 
 
 def _gather(given: Attributes, x: Array, indexes: Array, axis: Any = 0) -> Array:
@@ -51,34 +88,42 @@ def _gather(given: Attributes, x: Array, indexes: Array, axis: Any = 0) -> Array
 
 
 def _strided_slice(given: Attributes, x: Array, *bounds: Array) -> Array:
-    index: list[Any] = []
-    for bit, (begin, end, step) in enumerate(
-        zip(*(bound.tolist() for bound in bounds), strict=True)
-    ):
-        names = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
-        no_begin, no_end, ellipsis, new, shrink = (
-            (given.get(f"{n}_mask") or 0) >> bit & 1 for n in names
-        )
-        taken = (
-            begin if shrink else slice(None if no_begin else begin, None if no_end else end, step)
-        )
-        index.append(... if ellipsis else None if new else taken)
-    return np.asarray(x[tuple(index)])
+    def item(bit: int, begin: int, end: int, step: int) -> Any:
+        def has(mask: str) -> bool:
+            return bool(given.get(f"{mask}_mask", 0) >> bit & 1)
+
+        if has("ellipsis"):
+            return ...
+        if has("new_axis"):
+            return None
+        if has("shrink_axis") and step <= 0:
+            raise ValueError("it takes one cell, with a stride that is not positive")
+        if has("shrink_axis"):
+            return begin
+        return slice(None if has("begin") else begin, None if has("end") else end, step)
+
+    triples = zip(*(bound.tolist() for bound in bounds), strict=True)
+    return np.asarray(x[tuple(item(bit, *triple) for bit, triple in enumerate(triples))])
 
 
 def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda given, x, axes: function(
-        x, tuple({a % x.ndim for a in axes.ravel().tolist()}), keepdims=bool(given.get("keep_dims"))
-    )
+    def reduce(given: Attributes, x: Array, axes: Array) -> Any:
+        distinct = {axis_of(axis, x.ndim) for axis in axes.ravel().tolist()}
+        return function(x, tuple(distinct), keepdims=bool(given.get("keep_dims")))
+
+    return reduce
 
 
-_AS_IN_NUMPY = """Abs Ceil Cos Equal Exp Floor Greater Less Log Maximum Minimum Pad Reshape Shape
-    Sin Sqrt Square Tanh Tile Transpose"""
+_REDUCTIONS = ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum")
+_AS_IN_NUMPY = """Abs Ceil Cos Equal Exp Floor Greater Less Log Maximum Minimum Pad Shape
+    Sign Sin Sqrt Square Tanh Tile Transpose"""
 _PLAIN: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Add", "AddV2"), np.add),
     **dict.fromkeys(("Cast", "Identity", "Snapshot", "StopGradient"), np.asarray),
     **dict.fromkeys(("Div", "RealDiv"), _divide),
     **{name: getattr(np, name.lower()) for name in _AS_IN_NUMPY.split()},
+    "Atan2": np.arctan2,
+    "BroadcastTo": np.broadcast_to,
     "ConcatV2": lambda *parts: np.concatenate(parts[:-1], int(parts[-1])),
     "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
     "Erf": np.vectorize(math.erf, [float]),
@@ -88,37 +133,35 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "GreaterEqual": np.greater_equal,
     "LessEqual": np.less_equal,
     "ListDiff": list_difference,
+    "LogSoftmax": _log_softmax,
     "LogicalAnd": np.logical_and,
     "LogicalNot": np.logical_not,
     "LogicalOr": np.logical_or,
     "Mul": np.multiply,
     "Neg": np.negative,
     "NotEqual": np.not_equal,
+    "PadV2": lambda x, amounts, fill: np.pad(x, amounts, constant_values=fill),
     "Pow": np.power,
     "Relu": lambda x: np.maximum(x, 0),
     "Relu6": lambda x: np.clip(x, 0, 6),
+    "Reshape": _reshape,
     "Round": np.rint,
     "Rsqrt": lambda x: 1 / np.sqrt(x),
     "SelectV2": np.where,
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Slice": lambda x, at, size: x[
-        tuple(slice(a, None if n < 0 else a + n) for a, n in zip(at, size, strict=True))
-    ],
+    "Slice": _slice,
     "Softmax": _softmax,
     "SquaredDifference": lambda x, y: np.square(x - y),
     "Sub": np.subtract,
+    "ZerosLike": np.zeros_like,
 }
 _WITH_ATTRIBUTES: dict[str, Callable[..., Any]] = {
-    **{name: _reduction(getattr(np, name.lower())) for name in ("Max", "Mean", "Min", "Sum")},
+    **{name: _reduction(getattr(np, name.lower())) for name in _REDUCTIONS},
     **dict.fromkeys(("Gather", "GatherV2"), _gather),
-    "BiasAdd": lambda given, x, b: (
-        x + b.reshape(-1, *[1] * (x.ndim - 2) * (given.get("data_format") == "NCHW"))
-    ),
+    **dict.fromkeys(("BatchMatMulV2", "MatMul"), _matmul),
+    "BiasAdd": _bias_add,
     "Cumsum": _cumsum,
     "LeakyRelu": lambda given, x: np.where(x > 0, x, x * np.float32(given.get("alpha", 0.2))),
-    "MatMul": lambda given, a, b: (
-        (a.T if given.get("transpose_a") else a) @ (b.T if given.get("transpose_b") else b)
-    ),
     "Pack": lambda given, *parts: np.stack(parts, given.get("axis") or 0),
     "Squeeze": lambda given, x: np.squeeze(x, given.get("squeeze_dims") or None),
     "StridedSlice": _strided_slice,
