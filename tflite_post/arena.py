@@ -53,7 +53,9 @@ class Arena:
             # Float kernels may pick another order of summing for another size.
             is_float = any(op.out.dtype.is_float for op in replaced)
             log.record("strips", Fidelity.ROUNDING if is_float else Fidelity.EXACT, graph, replaced)
-            counts = ", ".join(f"{cut.stop - cut.start} ops in {cut.strips}" for cut in chosen.stretches)
+            counts = ", ".join(
+                f"{cut.stop - cut.start} ops in {cut.strips}" for cut in chosen.stretches
+            )
             yield f"These stretches now run in strips: {counts}."
         declare_new_shapes(graph)
         if planner.may_plan and write_plan(model, shares=True):
@@ -61,7 +63,9 @@ class Arena:
             yield f"The metadata '{MEMORY_PLAN}' holds a new memory plan."
         elif not planner.may_plan:
             model.set_metadata(MEMORY_PLAN, None)
-            yield from ["--target micro would also plan the memory, and may need less."] * can_plan(model)
+            yield from ["--target micro would also plan the memory, and may need less."] * can_plan(
+                model
+            )
 
     def report(self, result: Image) -> ArenaReport:
         """Raises RequestError if the result does not fit."""

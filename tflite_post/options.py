@@ -14,6 +14,7 @@ from tflite_post.edits.io_types import IO_TYPES, TypeRequest
 from tflite_post.edits.ports import Side
 from tflite_post.errors import UsageError, suggest
 from tflite_post.ir import DType, Shape
+from tflite_post.memory.planner import Budget
 from tflite_post.rewrite import Rule
 from tflite_post.rules import RULES
 from tflite_post.validate import Data, Limits
@@ -28,6 +29,7 @@ ByName: TypeAlias = Any
 """A dict by name, `"NAME=VALUE"`, a value without a name, or a list of these."""
 
 _MOST_ELEMENTS = 1 << 31
+_USUAL_EXTRA_MACS, _MOST_EXTRA_MACS = 25, 1000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -108,9 +110,30 @@ class Options(CheckOptions):
         self.new_names = dict(_pairs(self.rename))
         if not all(old and new and isinstance(new, str) for old, new in self.new_names.items()):
             raise UsageError("--rename takes OLD=NEW.")
+        self.budget = self._budget()
         self.catalogue = (*self.rules, *RULES)
         every = {rule.name for rule in self.catalogue}
         self.disabled = every - (self._rule_names(self.only) or every) | self._rule_names(self.skip)
+
+    def _budget(self) -> Budget | None:
+        if self.max_arena is None and (self.arena_margin or not self.min_arena):
+            if self.arena_margin or self.max_extra_macs is not None:
+                raise UsageError(
+                    "--arena-margin needs --max-arena, and --max-extra-macs that or --min-arena."
+                )
+            return None
+        percent = self.max_extra_macs
+        if percent is None:
+            percent = _USUAL_EXTRA_MACS if self.min_arena else _MOST_EXTRA_MACS
+        if not 0 <= percent <= _MOST_EXTRA_MACS:
+            raise UsageError(f"--max-extra-macs takes a percentage from 0 to {_MOST_EXTRA_MACS}.")
+        limit = None
+        if self.max_arena is not None:
+            limit = _bytes("--max-arena", self.max_arena, 0)
+            limit -= _bytes("--arena-margin", self.arena_margin, limit)
+            if limit <= 0:
+                raise UsageError("--max-arena must be above 0, and above --arena-margin.")
+        return Budget(limit, self.min_arena, percent / 100)
 
     def _rule_names(self, given: Names | None) -> set[str]:
         """A family's name stands for all its rules."""
@@ -135,6 +158,14 @@ def runtime_release(given: str | None) -> Runtime | None:
             f'--runtime takes a TFLite release as text, such as "2.12", not {given!r}.'
         )
     return parse_runtime("1.13.1" if given == "1.13" else given)
+
+
+def _bytes(flag: str, given: int | str, whole: int) -> int:
+    """Such as 4096, 256k or 1.5M, where k is 1024; or a percentage of `whole`."""
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([km%]?)i?b?", str(given).lower())
+    if not found:
+        raise UsageError(f"{flag} takes a number of bytes, such as 262144 or 256k, not {given!r}.")
+    return int(float(found[1]) * {"": 1, "k": 1 << 10, "m": 1 << 20, "%": whole / 100}[found[2]])
 
 
 def _one_of(flag: str, given: str, choices: Sequence[str]) -> str:

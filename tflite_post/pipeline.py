@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.inference import analyze, declare_new_shapes
 from tflite_post.analysis.targets import Target
+from tflite_post.arena import Arena, replan
 from tflite_post.edits import cuts, handover, names
 from tflite_post.edits.fitting import Fitter
 from tflite_post.edits.io_types import set_io_types
@@ -15,12 +17,14 @@ from tflite_post.edits.shapes import Pins
 from tflite_post.edits.upkeep import Upkeep, frozen_reason, is_sealed
 from tflite_post.errors import RequestError
 from tflite_post.format import Image, read, write
+from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.options import Options
 from tflite_post.report import Report, Summary
 from tflite_post.rewrite.driver import Log, Policy, rewrite
 from tflite_post.validate import Lineage
 
-_SLACK = 128
+_SLACKS = ((128,), (0, 128), (0,))  # for each attempt, those of its rounds of rewriting
+_MARGINS = (0, 8, 1 << 32, 0)
 
 
 class Outcome(NamedTuple):
@@ -31,35 +35,66 @@ class Outcome(NamedTuple):
 
 def transform(original: Image, options: Options) -> Outcome:
     """Never worse: a result that grows unasked is made again more strictly, or given up."""
-    for slack in (_SLACK, 0):
-        run = _Run(original, options, slack)
-        outcome = run.finish()
-        if run.was_asked or len(outcome.image) <= len(original):
+    for slacks in _SLACKS:
+        run = _safe_run(original, options, slacks)
+        outcome = run.write()
+        if not (worse := run.how_worse(outcome)):
             return outcome
-    notes = ["The file is left as it was: any rewrite would make it larger."]
-    return Outcome(original, Report(run.before, run.before, Log(), notes, options.explain), [])
+    report = outcome.report.given_up(f"The file is left as it was: any rewrite would {worse}.")
+    return Outcome(original, report, [])
+
+
+def _safe_run(original: Image, options: Options, slacks: Sequence[int]) -> _Run:
+    """Where LiteRT's planner would spoil the result, spare ever more of the ops around it."""
+    spared: dict[int, set[int]] = {}
+    for margin in _MARGINS:
+        run = _Run(original, options, slacks, spared)
+        run.edit()
+        if not (faults := run.new_overwrites()):
+            break
+        for number, origins in faults:
+            first, last = (
+                max(min(origins) - margin, 0),
+                min(max(origins) + margin, run.before.ops.total()),
+            )
+            spared.setdefault(number, set()).update(range(first, last + 1))
+    return run
 
 
 class _Run:
-    def __init__(self, original: Image, options: Options, slack: int) -> None:
-        self.original, self.options = original, options
+    def __init__(
+        self,
+        original: Image,
+        options: Options,
+        slacks: Sequence[int],
+        spared: Mapping[int, Collection[int]],
+    ) -> None:
+        self.original, self.options, self.slacks = original, options, slacks
         self.model = model = read(original.view)
         self.numbers = {graph: number for number, graph in enumerate(model.graphs)}
         for graph in model.graphs:
             graph.sort()
         analyze(model)
         self.before, self.frozen = Summary.of(model, len(original)), frozen_reason(model)
+        self.old_overwrites = {
+            (g, chain[0].origin) for g in model.graphs for chain in overwrites(g)
+        }
         self.upkeep, self.pins, self.log = Upkeep(model), Pins(model), Log()
+        self.arena = options.budget and Arena(model, original, options.budget)
         self.target = Target(model, options.target, options.runtime_release)
-        self.policy = Policy(self.target, options.lossy, options.disabled, options.explain, slack)
+        self.policy = Policy(
+            self.target,
+            options.lossy,
+            options.disabled,
+            options.explain,
+            spared={model.graphs[number]: origins for number, origins in spared.items()},
+        )
         self.notes: list[str] = []
         self.was_asked = False  # whether it holds an edit that may cost bytes
 
-    def finish(self) -> Outcome:
-        options, fitter = (
-            self.options,
-            Fitter(self.model, self.target, self.options.lossy, self.log),
-        )
+    def edit(self) -> None:
+        model, options = self.model, self.options
+        fitter = Fitter(model, self.target, options.lossy, self.log)
         self.ask(self.edit_interface())
         self.rewrite()
         # These come after the rules, which may remove what stands in their way.
@@ -68,8 +103,31 @@ class _Run:
         if options.explicit_broadcast:
             self.ask(fitter.make_broadcasts_explicit())
         self.notes += self.pins.declare()
+        for graph in (graph for graph in model.graphs if graph.edits):
+            declare_new_shapes(graph)
+        if self.arena and not self.frozen:
+            self.notes += self.arena.shrink(
+                self.target, self.log, may_reorder=not self.policy.spared
+            )
+        elif model.edits and model.get_metadata(MEMORY_PLAN) is not None:
+            self.notes += replan(model)
         self.rename()
-        return self.write()
+
+    def new_overwrites(self) -> list[tuple[int, list[int]]]:
+        """Each as the number of a graph, and those of the ops involved."""
+        return [
+            (self.numbers[graph], [op.origin or 0 for op in chain])
+            for graph in self.model.graphs
+            for chain in (overwrites(graph) if graph.edits else ())
+            if (graph, chain[0].origin) not in self.old_overwrites
+        ]
+
+    def how_worse(self, outcome: Outcome) -> str | None:
+        if self.was_asked:
+            return None
+        if (arena := outcome.report.arena) and arena.after != arena.before:
+            return "need a larger arena" if arena.after > arena.before else None
+        return "make it larger" if len(outcome.image) > len(self.original) else None
 
     def ask(self, *edits: Iterable[str]) -> bool:
         """Make edits that the user asked for, and say whether they changed anything."""
@@ -103,8 +161,8 @@ class _Run:
             yield from handover.drop_output_transposes(model, self.log)
 
     def rewrite(self) -> None:
-        if not self.frozen:
-            rewrite(self.model, self.options.catalogue, self.policy, self.log)
+        for slack in () if self.frozen else self.slacks:
+            rewrite(self.model, self.options.catalogue, self.policy._replace(slack=slack), self.log)
 
     def edit_types(self) -> Iterator[str]:
         yield from set_io_types(self.model, self.options.types, self.options.strip_io, self.frozen)
@@ -124,7 +182,6 @@ class _Run:
         model, options, log = self.model, self.options, self.log
         self.notes += self.upkeep.finish()
         for graph in (graph for graph in model.graphs if graph.edits):
-            declare_new_shapes(graph)
             names.name_new_tensors(graph)
         if options.strip_names:
             names.strip_names(model)
@@ -138,6 +195,7 @@ class _Run:
         report = Report(
             self.before, Summary.of(model, len(image)), log, self.notes, options.explain
         )
+        report.arena = self.arena.report(image) if self.arena else None
         lineages = [
             Lineage.of(
                 graph,

@@ -18,7 +18,9 @@ _OVERWRITING = {**dict.fromkeys(kinds.ARITHMETIC, 2), "SOFTMAX": 1, "DYNAMIC_UPD
 
 def overwrites(graph: Graph) -> Iterator[list[Op]]:
     """For each such fault, the ops from the start of the chain to the late reader."""
-    if not any(op.kind in _VIEWING and len(op.input(0).readers) > 1 for op in graph.ops if op.operands):
+    if not any(
+        op.kind in _VIEWING and len(op.input(0).readers) > 1 for op in graph.ops if op.operands
+    ):
         return
     ranks = {op: rank for rank, op in enumerate(graph.ops)}
     # For each tensor that shares memory: the owner, and who last reads the present contents.
@@ -41,11 +43,19 @@ def _shared_input(graph: Graph, op: Op) -> Tensor | None:
     if not count or not op.outputs or graph in op.out.readers:
         return None
     for x in op.inputs[:count]:
-        if x and x.producer and (op.kind in _VIEWING or (_uses(x) == 1 and x.nbytes == op.out.nbytes)):
+        if (
+            x
+            and x.producer
+            and (op.kind in _VIEWING or (_uses(x) == 1 and x.nbytes == op.out.nbytes))
+        ):
             return x
     return None
 
 
 def _uses(tensor: Tensor) -> int:
     reader = next(iter(tensor.readers))
-    return len(tensor.readers) if len(tensor.readers) > 1 or not isinstance(reader, Op) else reader.inputs.count(tensor)
+    return (
+        len(tensor.readers)
+        if len(tensor.readers) > 1 or not isinstance(reader, Op)
+        else reader.inputs.count(tensor)
+    )

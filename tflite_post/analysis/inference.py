@@ -98,6 +98,9 @@ def refresh(ops: Iterable[Op]) -> None:
         before = facts(op)
         infer(op)
         if facts(op) != before:
+            for tensor in op.outputs:
+                if tensor.declared and tensor.declared.signature and is_static(tensor.shape):
+                    tensor.declared = None  # its placeholder may be wrong now
             pending += (r for tensor in op.outputs for r in tensor.readers if isinstance(r, Op))
 
 

@@ -36,6 +36,11 @@ MOVERS = RESHAPES | kinds(
 )
 """Every element that they write is a copy of one in their data input."""
 
+PLACE_MATTERS = kinds(
+    "COS DEQUANTIZE ELU EXP GELU HARD_SWISH LOG LOGISTIC POW QUANTIZE RSQRT SIN SQRT TANH"
+)
+"""On floats, their vector code and their scalar code round differently."""
+
 RAW = (MOVERS | POOLS) | kinds(
     "MAXIMUM MINIMUM PACK PAD PADV2 REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR SPACE_TO_BATCH_ND"
 )

@@ -36,7 +36,8 @@ def choose_ends(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> 
         if name not in choices:
             readable = (choice for choice in choices if not choice.startswith("#"))
             raise RequestError(
-                f"the model has no tensor '{name}'. {suggest(name, readable)} `inspect --tensors` lists them all."
+                f"the model has no tensor '{name}'. {suggest(name, readable)} "
+                "`inspect --tensors` lists them all."
             )
     if not graphs:
         raise RequestError("those tensors lie in different signatures; --signature picks one.")

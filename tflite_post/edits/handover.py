@@ -40,7 +40,8 @@ def drop_preprocessing(model: Model, descriptions: Descriptions) -> Iterator[str
     return _each(
         ports(model, "input"),
         lambda port: _drop_preprocessing(port, descriptions),
-        "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or normalization that alone reads an input.",
+        "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or "
+        "normalization that alone reads an input.",
     )
 
 
@@ -127,7 +128,10 @@ def _drop_input_transpose(port: Port, log: Log) -> str | None:
         log,
         "drop_input_transpose",
     )
-    return f"The {port} now has the shape {list(edge.shape or ())}: pass the old one transposed by {list(order)}."
+    return (
+        f"The {port} now has the shape {list(edge.shape or ())}: "
+        f"pass the old one transposed by {list(order)}."
+    )
 
 
 def _shape_in(tensor: Tensor, order: Sequence[int]) -> tuple[int, ...]:
@@ -153,7 +157,10 @@ def _drop_output_transpose(port: Port, log: Log) -> str | None:
         log,
         "drop_output_transpose",
     )
-    return f"The {port} now has the shape {list(edge.shape or ())}: transpose it by {list(transpose.order)} for the old one."
+    return (
+        f"The {port} now has the shape {list(edge.shape or ())}: "
+        f"transpose it by {list(transpose.order)} for the old one."
+    )
 
 
 def _drop_preprocessing(port: Port, descriptions: Descriptions) -> str | None:
@@ -203,7 +210,8 @@ def _step(op: Op, x: Tensor) -> tuple[Tensor, str] | None:
             out,
             "keep each value's first occurrence"
             if out is op.out
-            else "replace each value by its number among the distinct values, in order of first occurrence",
+            else "replace each value by its number among the distinct values, "
+            "in order of first occurrence",
         )
     if op.kind == "ONE_HOT" and op.input(0) is x:
         depth, on, off = (_numbers(constant_value(tensor)) for tensor in op.operands[1:])
@@ -226,4 +234,4 @@ def _numbers(value: Array | None) -> str:
     listed = ", ".join(f"{number:.9g}" for number in array.ravel().tolist())
     if array.size == 1:
         return listed
-    return f"[{listed}]" + f" (shaped {list(array.shape)})" * (array.shape[-1] != array.size)
+    return f"[{listed}]" + f" (shaped {list(array.shape)})" * bool(array.shape[-1] != array.size)

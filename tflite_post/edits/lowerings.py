@@ -11,7 +11,7 @@ from tflite_post.analysis.features import MICRO_MOST_INPUTS
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_stored
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
-from tflite_post.ir import Activation, DType, Op, Quant, Tensor, is_static
+from tflite_post.ir import Activation, Array, DType, Op, Quant, Tensor, is_static
 from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, reshape
 from tflite_post.rules.weights import new_bias, real_bias, real_weights
 from tflite_post.runtime import pieces, sandbox
@@ -28,6 +28,10 @@ def _lowering(fidelity: Fidelity) -> Callable[[Lowering], Lowering]:
         return function
 
     return register
+
+
+def _number(value: float) -> Array:
+    return np.array([value], np.float32)
 
 
 def _clamped(x: Tensor, bounds: Interval) -> Tensor:
@@ -82,7 +86,7 @@ def split_requantizing_relu(op: Op) -> Tensor | None:
 @_lowering(Fidelity.EXACT)
 def use_reshape(op: Op) -> Tensor | None:
     view = Reshape.of(op) if op.kind != "RESHAPE" else None
-    return view and reshape(view.x, view.after)
+    return reshape(view.x, view.after) if view else None
 
 
 @_lowering(Fidelity.EXACT)
@@ -172,10 +176,8 @@ def use_plain_fully_connected(op: Op) -> Tensor | None:
 def spell_out_hard_swish(op: Op) -> Tensor | None:
     if op.kind != "HARD_SWISH" or op.out.dtype is not DType.FLOAT32:
         return None
-    gate = emit(
-        "ADD", op.input(0), np.float32([3]), fused_activation_function=Activation.RELU6.value
-    )
-    return emit("MUL", emit("MUL", op.input(0), gate), np.float32([1 / 6]))
+    gate = emit("ADD", op.input(0), _number(3), fused_activation_function=Activation.RELU6.value)
+    return emit("MUL", emit("MUL", op.input(0), gate), _number(1 / 6))
 
 
 @_lowering(Fidelity.ROUNDING)
@@ -184,10 +186,10 @@ def spell_out_gelu(op: Op) -> Tensor | None:
         return None
     require(op.options["approximate"], "only its tanh form can be spelled out")
     x, factor = op.input(0), np.sqrt(2 / np.pi)
-    inner = emit("MUL", emit("MUL", x, x), np.float32([factor * 0.044715]))
-    inner = emit("MUL", emit("ADD", inner, np.float32([factor])), x)
-    gate = emit("ADD", emit("TANH", inner), np.float32([1]))
-    return emit("MUL", emit("MUL", x, gate), np.float32([0.5]))
+    inner = emit("MUL", emit("MUL", x, x), _number(factor * 0.044715))
+    inner = emit("MUL", emit("ADD", inner, _number(factor)), x)
+    gate = emit("ADD", emit("TANH", inner), _number(1))
+    return emit("MUL", emit("MUL", x, gate), _number(0.5))
 
 
 @_lowering(Fidelity.LOSSY)

@@ -120,7 +120,7 @@ class Pins:
 
 
 def _redeclared(tensor: Tensor) -> Declared | None:
-    """A size that stays dynamic keeps its placeholder, unless its producer can tell a better one."""
+    """A size that stays dynamic keeps its placeholder, unless its producer can tell it."""
     shape, stored = tensor.shape or (), tensor.stored_shape
     if is_static(shape) or len(shape) != len(stored):
         return Declared.of(shape)

@@ -56,8 +56,6 @@ class Upkeep:
         model = self.model
         if model.edits:
             self._update_runtime_version()
-            if model.get_metadata(indexed_metadata.MEMORY_PLAN) is not None:
-                yield from self._drop(indexed_metadata.MEMORY_PLAN, "it planned other tensors")
         edges = [
             (graph, op) for graph in model.graphs for edge in graph.control_edges for op in edge
         ]

@@ -62,6 +62,11 @@ def _lift_edges(edges: bytes, graphs: Sequence[Graph]) -> bool:
     return True
 
 
+def empty_plan() -> bytes:
+    """The head of a plan for one graph. The writer adds each tensor's `arena_offset`."""
+    return np.array([0, 1, 0], "<i4").tobytes()
+
+
 def lowered(model: Model, tensors: Sequence[Sequence[Tensor]]) -> list[tuple[str, Buffer | None]]:
     """The model's metadata, with the indexes of the file that is being written."""
     fresh = {}

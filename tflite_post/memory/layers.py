@@ -54,7 +54,11 @@ class Layer:
 
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
         """The first result of a new op on the `needs` of each source."""
-        inputs = {at: parts[self.sources.index(t)] for at, t in enumerate(self.op.inputs) if t in self.sources}
+        inputs = {
+            at: parts[self.sources.index(t)]
+            for at, t in enumerate(self.op.inputs)
+            if t in self.sources
+        }
         return redo(self.op, inputs)
 
 
@@ -67,7 +71,9 @@ class _Window(Layer):
         self.is_same = op.options["padding"] == Padding.SAME
         width = (op.input(0).shape or ())[2]
         self.top = same_padding(self.height, self.span, self.stride)[0] * self.is_same
-        self.sides = same_padding(width, spans[1], op.options["stride_w"]) if self.is_same else (0, 0)
+        self.sides = (
+            same_padding(width, spans[1], op.options["stride_w"]) if self.is_same else (0, 0)
+        )
         # With a stride, a few spare rows cost less than a padded copy. A pool has no choice.
         self.stays_same = self.is_same and (self.stride > 1 or op.kind in kinds.POOLS)
 
@@ -77,7 +83,10 @@ class _Window(Layer):
 
     def _reach(self, rows: Rows) -> Rows:
         """What the windows cover, padding included."""
-        return Rows(rows.start * self.stride - self.top, (rows.stop - 1) * self.stride + self.span - self.top)
+        return Rows(
+            rows.start * self.stride - self.top,
+            (rows.stop - 1) * self.stride + self.span - self.top,
+        )
 
     def needs(self, rows: Rows) -> Rows:
         reach = self._reach(rows)
@@ -89,7 +98,11 @@ class _Window(Layer):
             for spare in range(2 * self.stride + self.span)
             for above in range(spare + 1)
         )
-        fitting = (taken for taken in wider if (given := self._under_same(taken)) and given.hull(rows) == given)
+        fitting = (
+            taken
+            for taken in wider
+            if (given := self._under_same(taken)) and given.hull(rows) == given
+        )
         return next(fitting, Rows(0, self.height))
 
     def _under_same(self, taken: Rows) -> Rows | None:
@@ -105,7 +118,12 @@ class _Window(Layer):
         x, reach = parts[0], self._reach(rows)
         if self.stays_same:
             return redo(self.op, {0: x})
-        amounts = [[0, 0], [max(-reach.start, 0), max(reach.stop - self.height, 0)], [*self.sides], [0, 0]]
+        amounts = [
+            [0, 0],
+            [max(-reach.start, 0), max(reach.stop - self.height, 0)],
+            [*self.sides],
+            [0, 0],
+        ]
         padded = emit("PAD", x, amounts) if any(map(any, amounts)) else x
         return redo(self.op, {0: padded}, padding=Padding.VALID.value)
 
@@ -127,7 +145,10 @@ class _Padded(Layer):
         return Rows(taken.start + self.top - above, taken.stop + self.top + below)
 
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
-        amounts = [self._added(rows) if axis == ROW_AXIS else [*pair] for axis, pair in enumerate(self.amounts)]
+        amounts = [
+            self._added(rows) if axis == ROW_AXIS else [*pair]
+            for axis, pair in enumerate(self.amounts)
+        ]
         return redo(self.op, {0: parts[0], 1: amounts})
 
 
@@ -143,7 +164,9 @@ class _Upsampled(Layer):
         return Rows(*(end * self.factor for end in self.needs(rows)))
 
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
-        return redo(self.op, {0: parts[0], 1: [self.gives(rows).height, (self.op.out.shape or ())[2]]})
+        return redo(
+            self.op, {0: parts[0], 1: [self.gives(rows).height, (self.op.out.shape or ())[2]]}
+        )
 
 
 class _Narrowed(Layer):
@@ -167,7 +190,10 @@ def as_layer(op: Op) -> Layer | None:
 
 
 def _is_image(tensor: Tensor) -> bool:
-    shape, is_per_channel = tensor.shape or (), tensor.quant is not None and tensor.quant.per_channel
+    shape, is_per_channel = (
+        tensor.shape or (),
+        tensor.quant is not None and tensor.quant.per_channel,
+    )
     if len(shape) != 4 or not is_static(shape[1:]) or 0 in shape or tensor.is_variable:
         return False
     return tensor.dtype in _SLICEABLE and shape[ROW_AXIS] > 1 and not is_per_channel
@@ -177,7 +203,7 @@ def _row_by_row(op: Op) -> Layer | None:
     if op.kind in kinds.ELEMENTWISE:
         _, _, width, depth = op.out.shape or ()
         is_float = any(tensor.dtype.is_float for tensor in (*op.operands, op.out))
-        if is_float and op.kind not in kinds.SAME_EVERYWHERE and width * depth % _VECTOR:
+        if is_float and op.kind in kinds.PLACE_MATTERS and width * depth % _VECTOR:
             return None
         varying = [t for t in op.operands if (t.shape or ())[-3:-2] not in ((), (1,))]
         return Layer(op, varying) if varying and not any(t.is_constant for t in varying) else None
@@ -185,10 +211,18 @@ def _row_by_row(op: Op) -> Layer | None:
         return Layer(op, op.operands)
     if op.kind == "SPLIT" and (ints(op.input(0)) or [0])[0] % 4 > ROW_AXIS:
         return Layer(op, [op.input(1)])
-    if (reduction := Reduction.of(op)) and reduction.keeps_axes and min(reduction.axes, default=0) > ROW_AXIS:
+    if (
+        (reduction := Reduction.of(op))
+        and reduction.keeps_axes
+        and min(reduction.axes, default=0) > ROW_AXIS
+    ):
         is_exact = op.kind in ("REDUCE_MAX", "REDUCE_MIN") or op.out.is_quantized
         return Layer(op, [reduction.x]) if is_exact else None
-    if (piece := Slice.of(op)) and len(piece.before) == 4 and min(piece.cut_axes, default=0) > ROW_AXIS:
+    if (
+        (piece := Slice.of(op))
+        and len(piece.before) == 4
+        and min(piece.cut_axes, default=0) > ROW_AXIS
+    ):
         is_plain = all((cells := piece.cells(axis)) and cells.step == 1 for axis in (2, 3))
         return _Narrowed(piece) if is_plain else None
     return None

@@ -51,7 +51,9 @@ def lifetimes(graph: Graph, ops: Sequence[Op]) -> dict[Tensor | Op, Life]:
             spans[tensor] = [step, step]
     for tensor in graph.outputs:
         spans.setdefault(tensor, [0, 0])[1] = len(ops)
-    lives: dict[Tensor | Op, Life] = {t: Life(first, last, arena_bytes(t)) for t, (first, last) in spans.items()}
+    lives: dict[Tensor | Op, Life] = {
+        t: Life(first, last, arena_bytes(t)) for t, (first, last) in spans.items()
+    }
     lives |= {op: Life(step, step, scratch_bytes(op)) for step, op in enumerate(ops, 1)}
     return {owner: life for owner, life in lives.items() if life.size}
 

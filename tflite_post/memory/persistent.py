@@ -26,7 +26,9 @@ def op_bytes(op: Op) -> int:
     if op.kind not in LINEAR or not op.outputs:
         return _BY_KIND.get(op.kind, _USUAL)
     weights = op.optional_input(1)
-    is_per_channel = op.kind != "FULLY_CONNECTED" or bool(weights and weights.quant and weights.quant.per_channel)
+    is_per_channel = op.kind != "FULLY_CONNECTED" or bool(
+        weights and weights.quant and weights.quant.per_channel
+    )
     return _LINEAR + _PER_CHANNEL * abs((op.out.shape or (0,))[-1]) * is_per_channel
 
 
@@ -34,5 +36,15 @@ def persistent_bytes(ops: Iterable[Op]) -> int:
     ops = list(ops)
     tensors = {tensor for op in ops for tensor in (*op.operands, *op.outputs)}
     state = sum(aligned(tensor.nbytes) for tensor in tensors if tensor.is_variable)
-    handles = {op.input(0): op.input(1).nbytes for op in ops if op.kind == "ASSIGN_VARIABLE" and len(op.operands) == 2}
-    return INTERPRETER + TENSOR * len(tensors) + state + sum(handles.values()) + sum(map(op_bytes, ops))
+    handles = {
+        op.input(0): op.input(1).nbytes
+        for op in ops
+        if op.kind == "ASSIGN_VARIABLE" and len(op.operands) == 2
+    }
+    return (
+        INTERPRETER
+        + TENSOR * len(tensors)
+        + state
+        + sum(handles.values())
+        + sum(map(op_bytes, ops))
+    )

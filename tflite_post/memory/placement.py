@@ -23,26 +23,31 @@ def greedy(graph: Graph, ops: Sequence[Op]) -> Placement:
     """What TFLite Micro does by itself: the largest first, and of equals the last in the file."""
     lives = lifetimes(graph, ops)
     listed = Graph.borrowing(graph.inputs, ops, graph.outputs).tensors()
-    order: list[Block] = [{owner: 0} for owner in (*listed, *ops) if owner in lives][::-1]
-    return _first_fit(sorted(order, key=lambda block: -_extent(block, lives)), lives)
+    order: list[Block] = [{owner: 0} for owner in (*listed, *ops) if owner in lives]
+    return _first_fit(_largest_first(order, lives), lives)
 
 
 def offline(graph: Graph, ops: Sequence[Op], shares: bool, is_thorough: bool) -> Placement:
     """Our own plan. A thorough one keeps moving the block that ends highest to the front."""
     lives = lifetimes(graph, ops)
-    order = sorted(blocks(graph, ops, lives, shares)[::-1], key=lambda block: -_extent(block, lives))
+    order = _largest_first(blocks(graph, ops, lives, shares), lives)
     best = placed = _first_fit(order, lives)
-    for _ in range(min(_EFFORT // (len(order) + 1), len(order)) if is_thorough else 2 * bool(order)):
-        highest = max(order, key=lambda block: max(placed.offsets[m] + lives[m].size for m in block))
+    for turn in range(
+        min(_EFFORT // (len(order) + 1), len(order)) if is_thorough else 2 * bool(order)
+    ):
+        highest = max(
+            order, key=lambda block: max(placed.offsets[m] + lives[m].size for m in block)
+        )
         at = order.index(highest)
-        order.insert(at // 2 if _ % 2 else 0, order.pop(at))
+        order.insert(at // 2 if turn % 2 else 0, order.pop(at))
         placed = _first_fit(order, lives)
         best = min(best, placed, key=lambda placement: placement.size)
     return best
 
 
-def _extent(block: Block, lives: Mapping[Owner, Life]) -> int:
-    return max(offset + lives[member].size for member, offset in block.items())
+def _largest_first(found: Sequence[Block], lives: Mapping[Owner, Life]) -> list[Block]:
+    """Of equals, the last."""
+    return sorted(found, key=lambda block: max(at + lives[m].size for m, at in block.items()))[::-1]
 
 
 def _first_fit(order: Sequence[Block], lives: Mapping[Owner, Life]) -> Placement:
@@ -54,7 +59,10 @@ def _first_fit(order: Sequence[Block], lives: Mapping[Owner, Life]) -> Placement
         for member, offset in block.items():
             life = lives[member]
             met = np.flatnonzero((first[:count] <= life.last) & (last[:count] >= life.first))
-            barred += [(low - offset - life.size, high - offset) for low, high in zip(start[met].tolist(), stop[met].tolist(), strict=True)]
+            barred += [
+                (low - offset - life.size, high - offset)
+                for low, high in zip(start[met].tolist(), stop[met].tolist(), strict=True)
+            ]
         base = 0
         for low, high in sorted(barred):
             if base <= low:
@@ -63,5 +71,10 @@ def _first_fit(order: Sequence[Block], lives: Mapping[Owner, Life]) -> Placement
         for at, (member, offset) in enumerate(block.items(), count):
             life = lives[member]
             offsets[member] = base + offset
-            first[at], last[at], start[at], stop[at] = life.first, life.last, base + offset, base + offset + life.size
+            first[at], last[at], start[at], stop[at] = (
+                life.first,
+                life.last,
+                base + offset,
+                base + offset + life.size,
+            )
     return Placement(int(stop.max(initial=0)), offsets)

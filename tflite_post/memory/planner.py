@@ -24,7 +24,8 @@ _NEAR = 1.01  # arenas this close count as one, and the cheaper wins
 
 
 class Budget(NamedTuple):
-    arena: int | None  # None asks for the least
+    arena: int | None  # the most that it may take
+    wants_least: bool  # or else the cheapest plan that fits
     extra_macs: float  # as a share of the model's own
 
 
@@ -38,9 +39,15 @@ class Candidate(NamedTuple):
 def estimate(model: Model) -> int:
     """The arena of a model as it stands."""
     graph = model.graphs[0]
-    planned = [t.arena_offset + t.nbytes for t in graph.tensors() if t.arena_offset >= 0 and not t.is_constant]
+    planned = [
+        t.arena_offset + t.nbytes
+        for t in graph.tensors()
+        if t.arena_offset >= 0 and not t.is_constant
+    ]
     has_plan = planned and model.get_metadata(MEMORY_PLAN)
-    return (max(planned) if has_plan else placement.greedy(graph, list(graph.ops)).size) + _rest(model, graph.ops)
+    return (max(planned) if has_plan else placement.greedy(graph, list(graph.ops)).size) + _rest(
+        model, graph.ops
+    )
 
 
 def _rest(model: Model, ops: Iterable[Op]) -> int:
@@ -64,16 +71,36 @@ class Planner:
         if may_reorder and (leanest := leanest_order(self.graph)) != orders[0]:
             orders.append(leanest)
         most_macs = self.macs * (1 + budget.extra_macs)
-        searches = [Search(self.graph, ops, shares) for ops in orders for shares in (False, True)[: 1 + self.may_plan]]
-        sketches = [(search, plan) for search in searches for plan in search.plans() if any(cut.strips > 1 for cut in plan)]
+        searches = [
+            Search(self.graph, ops, shares)
+            for ops in orders
+            for shares in (False, True)[: 1 + self.may_plan]
+        ]
+        sketches = [
+            (search, plan)
+            for search in searches
+            for plan in search.plans()
+            if any(cut.strips > 1 for cut in plan)
+        ]
         # Estimates of arithmetic run a little high, so those just over the limit get a try.
-        sketches = [s for s in sketches if sum(cut.macs for cut in s[1]) <= 1.1 * self.macs * budget.extra_macs]
+        sketches = [
+            s
+            for s in sketches
+            if sum(cut.macs for cut in s[1]) <= 1.1 * self.macs * budget.extra_macs
+        ]
 
         tried = [self._weigh(ops, []) for ops in orders]
-        if budget.arena is not None:
+        if budget.arena is not None and not budget.wants_least:
             rest = _rest(self.model, self.graph.ops)
-            hopeful = sorted((s for s in sketches if _guess(s[1]) + rest <= 1.05 * budget.arena), key=lambda s: _price(s[1]))
-            fitting = (c for c in chain(tried, self._built(hopeful[:_MOST_TRIED], most_macs)) if self._polished(c, budget.arena).arena <= budget.arena)
+            hopeful = sorted(
+                (s for s in sketches if _guess(s[1]) + rest <= 1.05 * budget.arena),
+                key=lambda s: _price(s[1]),
+            )
+            fitting = (
+                c
+                for c in chain(tried, self._built(hopeful[:_MOST_TRIED], most_macs))
+                if self._polished(c, budget.arena).arena <= budget.arena
+            )
             if found := next(fitting, None):
                 return self._polished(found, budget.arena)
         for search in searches:
@@ -82,9 +109,14 @@ class Planner:
         finalists = [self._polished(c, 0) for c in sorted(tried, key=lambda c: c.arena)[:3]]
         least = min(candidate.arena for candidate in finalists)
         limit = least if budget.arena else least * _NEAR
-        return min((c for c in (*tried, *finalists) if c.arena <= limit), key=lambda c: (c.macs, len(c.ops), c.arena))
+        return min(
+            (c for c in (*tried, *finalists) if c.arena <= limit),
+            key=lambda c: (c.macs, len(c.ops), c.arena),
+        )
 
-    def _built(self, sketches: Sequence[tuple[Search, list[Cut]]], most_macs: float) -> Iterator[Candidate]:
+    def _built(
+        self, sketches: Sequence[tuple[Search, list[Cut]]], most_macs: float
+    ) -> Iterator[Candidate]:
         for search, plan in sketches:
             ops = [op for cut in plan for op in self._ops_of(search, cut)]
             fits = not any(self.target.misfit(op) for op in _one_of_each(ops))
@@ -98,7 +130,12 @@ class Planner:
             layers = [layer for layer in search.layers[cut.start : cut.stop] if layer]
             ops = in_strips(layers, search.results(cut), cut.strips, slice_first=search.shares)
             for op in ops:
-                op.inputs = tuple(self._constants.setdefault((t.data, t.shape), t) if t and t.is_constant and not t.readers else t for t in op.inputs)
+                op.inputs = tuple(
+                    self._constants.setdefault((t.data, t.shape), t)
+                    if t and t.is_constant and not t.readers
+                    else t
+                    for t in op.inputs
+                )
                 op.version = op.version if op.origin is not None else required_version(op)
             self._strips[search, cut] = ops
         return self._strips[search, cut]
@@ -106,14 +143,24 @@ class Planner:
     def _weigh(self, ops: list[Op], stretches: list[Cut]) -> Candidate:
         size = placement.greedy(self.graph, ops).size
         if self.may_plan:
-            size = min(size, placement.offline(self.graph, ops, shares=True, is_thorough=False).size)
-        return Candidate(size + _rest(self.model, ops), sum(map(multiply_accumulates, ops)), ops, stretches)
+            size = min(
+                size, placement.offline(self.graph, ops, shares=True, is_thorough=False).size
+            )
+        return Candidate(
+            size + _rest(self.model, ops), sum(map(multiply_accumulates, ops)), ops, stretches
+        )
 
     def _polished(self, candidate: Candidate, enough: int) -> Candidate:
-        if not self.may_plan or candidate.arena <= enough or (enough and candidate.arena > 1.15 * enough):
+        if (
+            not self.may_plan
+            or candidate.arena <= enough
+            or (enough and candidate.arena > 1.15 * enough)
+        ):
             return candidate
         size = placement.offline(self.graph, candidate.ops, shares=True, is_thorough=True).size
-        return candidate._replace(arena=min(candidate.arena, size + _rest(self.model, candidate.ops)))
+        return candidate._replace(
+            arena=min(candidate.arena, size + _rest(self.model, candidate.ops))
+        )
 
     def adopt(self, candidate: Candidate) -> list[Op]:
         """Returns the ops that strips have replaced."""

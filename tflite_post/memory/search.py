@@ -68,7 +68,9 @@ class Search:
         top = max(self.peaks, default=0)
         limits = top * _LIMITS[:, None]
         prices = top * _PRICES / (sum(map(multiply_accumulates, self.ops)) or 1)
-        near_peaks = sorted(range(len(self.ops)), key=lambda at: -max(self.peaks[max(at - 8, 0) : at + 1]))
+        near_peaks = sorted(
+            range(len(self.ops)), key=lambda at: -max(self.peaks[max(at - 8, 0) : at + 1])
+        )
         ends = set([at + 1 for at in near_peaks if self.layers[at]][:_MOST_ENDS])
         if not ends:
             return []
@@ -76,13 +78,18 @@ class Search:
         choices = []
         for stop in range(1, len(self.ops) + 1):
             cuts = [Cut(stop - 1, stop, 1, self.peaks[stop - 1])]
-            cuts += (cut for count in _COUNTS * (stop in ends) for cut in self._ending_at(stop, count))
+            cuts += (
+                cut for count in _COUNTS * (stop in ends) for cut in self._ending_at(stop, count)
+            )
             start, _, _, peak, lasting, macs = np.array(cuts).T
             own = lasting[:, None, None] + macs[:, None, None] * prices
             totals = np.where(peak[:, None, None] <= limits, costs[start] + own, np.inf)
             costs[stop] = totals.min(0)
             choices.append((cuts, totals.argmin(0)))
-        found = {tuple(_traced(choices, tuple(cell))): None for cell in np.argwhere(np.isfinite(costs[-1]))}
+        found = {
+            tuple(_traced(choices, tuple(cell))): None
+            for cell in np.argwhere(np.isfinite(costs[-1]))
+        }
         return list(map(list, found))
 
     def _ending_at(self, stop: int, count: int) -> Iterator[Cut]:
@@ -112,13 +119,17 @@ class Search:
             highest = max(highest, self.peaks[start])
             peak = self._peak(self.crossing[start], self.crossing[stop], results, working, count)
             if peak < highest:
-                yield Cut(start, stop, count, peak, lasting + count * len(needed) * _HELPER_BYTES, macs)
+                yield Cut(
+                    start, stop, count, peak, lasting + count * len(needed) * _HELPER_BYTES, macs
+                )
 
     def _step_back(self, layer: Layer, rows: Rows, needed: dict[Tensor, Rows]) -> int:
         """Update `needed` to before this layer. Returns the strip's bytes while the layer runs."""
         for tensor in layer.op.outputs:
             needed.pop(tensor, None)
-        is_freed = any(tensor in layer.sources and tensor not in needed for tensor in overwritable(layer.op))
+        is_freed = any(
+            tensor in layer.sources and tensor not in needed for tensor in overwritable(layer.op)
+        )
         taken = layer.needs(rows)
         for source in layer.sources:
             needed[source] = taken.hull(needed.get(source))

@@ -27,13 +27,20 @@ def overwritable(op: Op) -> list[Tensor]:
 
 def copies(op: Op) -> Iterator[tuple[Tensor, Tensor, int]]:
     """Each part, whole and offset where an op only copies one run of bytes to or from another."""
-    if op.is_opaque or any(t.encoding != op.out.encoding for t in op.operands[: 1 if op.kind != "CONCATENATION" else None]):
+    if op.is_opaque or any(
+        t.encoding != op.out.encoding
+        for t in op.operands[: 1 if op.kind != "CONCATENATION" else None]
+    ):
         return
     x = op.input(0)
     if op.kind == "RESHAPE":
         yield op.out, x, 0
     elif op.kind == "SLICE" and (begins := ints(op.input(1))):
-        cut = [axis for axis, sizes in enumerate(zip(x.stored_shape, op.out.stored_shape, strict=False)) if len(set(sizes)) > 1]
+        cut = [
+            axis
+            for axis, sizes in enumerate(zip(x.stored_shape, op.out.stored_shape, strict=False))
+            if len(set(sizes)) > 1
+        ]
         if len(cut) == 1 and math.prod(x.stored_shape[: cut[0]]) == 1:
             yield op.out, x, x.nbytes // x.stored_shape[cut[0]] * begins[cut[0]]
     elif op.kind == "CONCATENATION" and math.prod(op.out.stored_shape[: op.options["axis"]]) == 1:
@@ -43,7 +50,9 @@ def copies(op: Op) -> Iterator[tuple[Tensor, Tensor, int]]:
             offset += part.nbytes
 
 
-def blocks(graph: Graph, ops: Sequence[Op], lives: Mapping[Owner, Life], shares: bool) -> list[Block]:
+def blocks(
+    graph: Graph, ops: Sequence[Op], lives: Mapping[Owner, Life], shares: bool
+) -> list[Block]:
     sharing = _Sharing(lives)
     joined = {tensor for op in ops if op.kind == "CONCATENATION" for tensor in op.operands}
     for step, op in enumerate(ops if shares else (), 1):
@@ -51,7 +60,9 @@ def blocks(graph: Graph, ops: Sequence[Op], lives: Mapping[Owner, Life], shares:
         if op.kind != "SLICE" or op.out not in joined:
             for part, whole, offset in copies(op):
                 sharing.try_view(part, whole, offset)
-        spent = [t for t in overwritable(op) if graph not in t.readers and sharing.is_spent(t, step)]
+        spent = [
+            t for t in overwritable(op) if graph not in t.readers and sharing.is_spent(t, step)
+        ]
         if spent and op.out in lives:
             sharing.join(op.out, max(spent, key=sharing.is_whole_block), 0)
     return list({id(block): block for block in sharing.home.values()}.values())
@@ -70,7 +81,9 @@ class _Sharing:
     def try_view(self, part: Tensor, whole: Tensor, offset: int) -> None:
         if part not in self.home or whole not in self.home or self.home[part] is self.home[whole]:
             return
-        is_aligned = not offset % ALIGNMENT and (not part.nbytes % ALIGNMENT or part.nbytes == whole.nbytes)
+        is_aligned = not offset % ALIGNMENT and (
+            not part.nbytes % ALIGNMENT or part.nbytes == whole.nbytes
+        )
         if is_aligned and self.is_whole_block(part):
             self.join(part, whole, offset)
 

@@ -33,13 +33,17 @@ def wanted_of(layer: Layer, needed: Mapping[Tensor, Rows]) -> Rows | None:
     return wanted
 
 
-def in_strips(layers: Sequence[Layer], results: Collection[Tensor], count: int, slice_first: bool) -> list[Op]:
+def in_strips(
+    layers: Sequence[Layer], results: Collection[Tensor], count: int, slice_first: bool
+) -> list[Op]:
     """New ops that write `results`, which they leave unlinked.
 
     `slice_first` suits a memory plan, in which a slice is a view: each row of an input is then
     free once its last strip has run.
     """
-    strips = [_Strip(layers, {t: share(t, number, count) for t in results}) for number in range(count)]
+    strips = [
+        _Strip(layers, {t: share(t, number, count) for t in results}) for number in range(count)
+    ]
     ops = [op for strip in strips for op in strip.slice_inputs()] if slice_first else []
     for strip in strips:
         ops += strip.run()
@@ -59,8 +63,13 @@ class _Strip:
     def take(self, tensor: Tensor, rows: Rows) -> Tensor:
         parts = self.parts.setdefault(tensor, {Rows(0, height_of(tensor)): tensor})
         if rows not in parts:
-            held, part = min((item for item in parts.items() if item[0].hull(rows) == item[0]), key=lambda item: item[0].height)
-            parts[rows] = emit("SLICE", part, [0, rows.start - held.start, 0, 0], [-1, rows.height, -1, -1])
+            held, part = min(
+                (item for item in parts.items() if item[0].hull(rows) == item[0]),
+                key=lambda item: item[0].height,
+            )
+            parts[rows] = emit(
+                "SLICE", part, [0, rows.start - held.start, 0, 0], [-1, rows.height, -1, -1]
+            )
             self._record(parts[rows], [part])
         return parts[rows]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from tflite_post.edits.ports import SIDES
 from tflite_post.report.base import BaseReport
@@ -15,6 +15,29 @@ from tflite_post.rewrite.driver import Log
 
 _WAYS_OUT = ("--lossy", "--target litert")
 _MOST_PORTS = 24
+
+
+class ArenaReport(NamedTuple):
+    """Bytes of TFLite Micro's arena, and the arithmetic that was spent on it."""
+
+    before: int
+    after: int
+    before_is_measured: bool
+    after_is_measured: bool
+    macs_before: int
+    macs_after: int
+
+    @property
+    def caveat(self) -> str:
+        ways = [
+            "measured" if m else "estimated"
+            for m in (self.before_is_measured, self.after_is_measured)
+        ]
+        how = ways[0] if ways[0] == ways[1] else f"{ways[0]} before and {ways[1]} after"
+        return (
+            f"The arena was {how} for TFLite Micro's 64-bit reference kernels. A vendor's kernels "
+            "need scratch of their own: --arena-margin leaves room for it."
+        )
 
 
 class Report(BaseReport):
@@ -29,7 +52,20 @@ class Report(BaseReport):
         self.declined = list(
             dict.fromkeys((name, str(site), why) for name, (site, why) in log.declined)
         )
+        self.arena: ArenaReport | None = None
         self.check: Comparison | None = None
+
+    def given_up(self, reason: str) -> Report:
+        """The same report, for when the original is kept after all."""
+        self.declined += [(name, "every site", reason) for name, _, _ in self.fired]
+        self.after, self.fired, self.fidelity, self.notes = self.before, [], "exact", [reason]
+        if arena := self.arena:
+            self.arena = arena._replace(
+                after=arena.before,
+                after_is_measured=arena.before_is_measured,
+                macs_after=arena.macs_before,
+            )
+        return self
 
     def size_rows(self) -> list[tuple[str, ...]]:
         before, after = self.before.ops, self.after.ops
@@ -37,6 +73,11 @@ class Report(BaseReport):
             ("bytes", self.before.size, self.after.size),
             ("ops", before.total(), after.total()),
         ]
+        if arena := self.arena:
+            totals[:0] = [
+                ("arena", arena.before, arena.after),
+                ("multiply-accumulates", arena.macs_before, arena.macs_after),
+            ]
         kinds = sorted(
             before | after, key=lambda kind: (after[kind] - before[kind], -after[kind], kind)
         )
@@ -62,8 +103,12 @@ class Report(BaseReport):
             "Rules", table(((name, count, kind) for name, kind, count in self.fired), "<><")
         )
         lines += section("Declined", self._declined_lines() if self.explain else [])
-        lines += section("Notes", [*self.notes, *([] if self.explain else self._hints())])
+        lines += section("Notes", self.remarks())
         return lines + (self.check.lines() if self.check is not None else ["", "Check: not run"])
+
+    def remarks(self) -> list[str]:
+        caveats = [self.arena.caveat] if self.arena else []
+        return [*self.notes, *caveats, *([] if self.explain else self._hints())]
 
     def _declined_lines(self) -> list[str]:
         sites: dict[tuple[str, str], list[str]] = {}
@@ -102,5 +147,6 @@ class Report(BaseReport):
                 for row in self.declined * self.explain
             ],
             "notes": self.notes,
+            "arena": self.arena and self.arena._asdict(),
             "check": None if self.check is None else self.check.to_dict(),
         }

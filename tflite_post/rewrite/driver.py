@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ class Policy(NamedTuple):
     lossy: bool = False
     disabled: Collection[str] = ()
     explain: bool = False
+    spared: Mapping[Graph, Collection[int]] = MappingProxyType({})
+    """Ops, by their numbers in the file, whose rewriting would run into `analysis.in_place`."""
     slack: int = 0
     """Bytes that one rewrite may add, in the hope that those after it save more."""
 
@@ -52,9 +55,11 @@ class Log:
     def record(self, name: str, fidelity: Fidelity, graph: Graph, ops: Iterable[Op]) -> None:
         self.fired[name, fidelity] += 1
         touched = self.touched.setdefault(graph, {})
-        for op in ops:
-            if op.origin is not None:
-                touched.setdefault(op.origin, set()).add((name, fidelity))
+        # New ops stand for the first of `ops`, so it answers for all that went into them.
+        origins = [op.origin for op in ops if op.origin is not None]
+        for origin in origins:
+            touched.setdefault(origin, set()).add((name, fidelity))
+            touched[origins[0]] |= touched[origin]
 
 
 def rewrite(model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> None:
@@ -159,10 +164,8 @@ class _Driver:
         holders = change.commit()
         self.ledger.record(change.new_tensors, change.old_tensors)
         self.log.record(rule.name, fidelity, graph, [change.site, *change.old_ops])
-        moved = (
-            *change.values,
-            *change.values.values(),
-        )  # either side may take the other's readers
+        # Either side may take the other's readers.
+        moved = (*change.values, *change.values.values())
         if self.sensitivity and any(tensor in self.sensitivity for tensor in moved):
             self.sensitivity.mark([*holders, *(t for op in change.new_ops for t in op.operands)])
         for holder in holders:
@@ -176,13 +179,19 @@ class _Driver:
         self.sensitivity = self.sensitivity or Sensitivity(self.model)
         if any(old in self.sensitivity for old in change.values):
             return Fidelity.LOSSY
-        involved = (*change.values, *change.new_tensors)
+        rounded = (t for t in change.new_tensors if not _is_rearranged(t, change.old_tensors))
+        involved = (*change.values, *rounded)
         is_coarse = any(t.is_quantized or t.dtype is DType.FLOAT16 for t in involved)
         return Fidelity.LOSSY if is_coarse else Fidelity.ROUNDING
 
     def vet(self, change: Change) -> None:
         """The promises that hold for every rule: never worse, and runs where it ran."""
         require(len(change.new_ops) <= len(change.old_ops), "it would leave more ops than before")
+        if spared := self.policy.spared.get(change.graph):
+            is_free = all(op.origin not in spared for op in (change.site, *change.old_ops))
+            require(
+                is_free, "LiteRT would then compute in place, over a tensor that is still needed"
+            )
         if change.new_ops or change.new_tensors:
             growth = self.ledger.growth(
                 (change.new_ops, change.old_ops), (change.new_tensors, change.old_tensors)
@@ -193,6 +202,16 @@ class _Driver:
             op.version = target.version_for(op, replaced)
             if objection := target.objection(op, replaced):
                 raise DeclinedError(objection)
+
+
+def _is_rearranged(tensor: Tensor, others: Iterable[Tensor]) -> bool:
+    """Whether a constant has the very numbers of another, so that nothing was rounded."""
+    if tensor.dtype is DType.FLOAT32 or (value := tensor.value) is None:
+        return False
+    alike = (other.value for other in others if other.encoding == tensor.encoding)
+    return any(
+        v is not None and np.array_equal(np.sort(v, None), np.sort(value, None)) for v in alike
+    )
 
 
 def _readers(tensor: Tensor, most: int | None = _NEIGHBOURS) -> list[Op]:

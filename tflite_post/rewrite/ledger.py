@@ -25,7 +25,7 @@ class Ledger:
         tensors: tuple[Collection[Tensor], Collection[Tensor]],
     ) -> int:
         """Each pair is what comes and what goes."""
-        total = _OP * (len(ops[0]) - len(ops[1]))
+        total = sum(map(_op_size, ops[0])) - sum(map(_op_size, ops[1]))
         total += sum(map(_size, tensors[0])) - sum(map(_size, tensors[1]))
         for buffer, change in _changes(*tensors).items():
             users = self._users[buffer]
@@ -40,6 +40,10 @@ def _changes(added: Iterable[Tensor], dropped: Iterable[Tensor]) -> Counter[Buff
     changes = Counter(tensor.data for tensor in added if tensor.data is not None)
     changes.subtract(tensor.data for tensor in dropped if tensor.data is not None)
     return changes
+
+
+def _op_size(op: Op) -> int:
+    return _OP + len(op.extras.custom_options or ())
 
 
 def _size(tensor: Tensor) -> int:

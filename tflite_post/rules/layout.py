@@ -29,10 +29,7 @@ from tflite_post.views.movement import keeps_order
 
 Order = tuple[int, ...]
 
-# Their vector and scalar code round differently, or they add up in another order.
-_FLOAT_ORDER_MATTERS = kinds.kinds(
-    "COS DEQUANTIZE ELU EXP GELU HARD_SWISH LOG LOGISTIC POW RSQRT SIN SQRT TANH"
-)
+# In another layout they add up in another order, or round a tie the other way.
 _ORDER_MATTERS = kinds.kinds(
     """CUMSUM L2_NORMALIZATION LOG_SOFTMAX MEAN QUANTIZE REDUCE_PROD RESIZE_BILINEAR SOFTMAX SUM"""
 )
@@ -59,7 +56,7 @@ def move_transposes_past_rounding(graph: Graph) -> Iterator[Proposal | Refusal]:
 
 def _rounds(op: Op) -> bool:
     return op.kind in _ORDER_MATTERS or (
-        op.kind in _FLOAT_ORDER_MATTERS and op.out.dtype is DType.FLOAT32
+        op.kind in kinds.PLACE_MATTERS and op.out.dtype is DType.FLOAT32
     )
 
 

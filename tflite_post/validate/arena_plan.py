@@ -80,4 +80,6 @@ def _run_start(op: Op, x: Tensor, out: Tensor) -> float:
         return math.nan
     ends = [begin + size - 1 for begin, size in zip(begins, out.stored_shape, strict=True)]
     first, last = (int(np.ravel_multi_index(index, x.stored_shape)) for index in (begins, ends))
-    return first * x.dtype.bits // 8 if last - first + 1 == math.prod(out.stored_shape) else math.nan
+    return (
+        first * x.dtype.bits // 8 if last - first + 1 == math.prod(out.stored_shape) else math.nan
+    )
