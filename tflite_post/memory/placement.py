@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from tflite_post.ir import Graph, Op
 from tflite_post.memory.lifetimes import Life, lifetimes
 from tflite_post.memory.sharing import Block, Owner, blocks
 
-_EFFORT = 12_000  # blocks placed in one search for a better plan
+_EFFORT = 20_000  # blocks placed in one search for a better plan
 
 
 class Placement(NamedTuple):
@@ -28,21 +29,41 @@ def greedy(graph: Graph, ops: Sequence[Op]) -> Placement:
 
 
 def offline(graph: Graph, ops: Sequence[Op], shares: bool, is_thorough: bool) -> Placement:
-    """Our own plan. A thorough one keeps moving the block that ends highest to the front."""
+    """Our own plan: the best of a few orders, which a thorough search goes on improving."""
     lives = lifetimes(graph, ops)
-    order = _largest_first(blocks(graph, ops, lives, shares), lives)
-    best = placed = _first_fit(order, lives)
-    for turn in range(
-        min(_EFFORT // (len(order) + 1), len(order)) if is_thorough else 2 * bool(order)
-    ):
-        highest = max(
-            order, key=lambda block: max(placed.offsets[m] + lives[m].size for m in block)
+    by_size = _largest_first(blocks(graph, ops, lives, shares), lives)
+    orders = [sorted(by_size, key=lambda block: key([lives[m] for m in block])) for key in _KEYS]
+    best, order = min(
+        ((_first_fit(order, lives), order) for order in orders), key=lambda pair: pair[0].size
+    )
+    random = Random(0)
+    for _ in range(min(_EFFORT // (len(order) + 1), 4 * len(order)) * is_thorough):
+        # Move forward one of the blocks that are in use when the arena is fullest.
+        top = random.choice(
+            [m for m, at in best.offsets.items() if at + lives[m].size == best.size]
         )
-        at = order.index(highest)
-        order.insert(at // 2 if turn % 2 else 0, order.pop(at))
-        placed = _first_fit(order, lives)
-        best = min(best, placed, key=lambda placement: placement.size)
+        first, last, _ = lives[top]
+        meeting = [
+            at
+            for at, block in enumerate(order)
+            if any(lives[m].first <= last and first <= lives[m].last for m in block)
+        ]
+        trial = list(order)
+        ahead, behind = sorted(random.choices(meeting, k=2))
+        trial.insert(ahead, trial.pop(meeting[-1] if random.random() < 0.5 else behind))
+        if (placed := _first_fit(trial, lives)).size <= best.size:
+            best, order = placed, trial
     return best
+
+
+_KEYS: tuple[Callable[[list[Life]], float], ...] = (
+    lambda lives: 0,
+    lambda lives: -sum(life.size * (life.last - life.first + 1) for life in lives),
+    lambda lives: -max(life.last for life in lives),
+    lambda lives: min(life.first for life in lives),
+    lambda lives: max(life.last for life in lives) - min(life.first for life in lives) < 8,
+)
+"""By size alone, by area, the last first, the first first, and the long-lived first."""
 
 
 def _largest_first(found: Sequence[Block], lives: Mapping[Owner, Life]) -> list[Block]:
