@@ -27,10 +27,8 @@ class Comparison(BaseReport):
     def lines(self) -> list[str]:
         lines = abridged(self.faults, 5)
         for where, gaps in (("a changed stretch", self.gaps), ("the outputs", self.output_gaps)):
-            if gaps:
-                lines.append(
-                    f"Largest error of {where}: {max(gaps, key=lambda gap: gap.relative)}."
-                )
+            if largest := max(gaps, key=lambda gap: gap.relative, default=None):
+                lines.append(f"Largest error of {where}: {largest}.")
         if self.top1_agreement is not None:
             lines.append(f"Top-1 agreement on your samples: {self.top1_agreement:.1%}.")
         lines += [f"Not checked: {line}" for line in abridged(self.left_out, 5)]

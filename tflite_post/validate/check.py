@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -13,27 +12,31 @@ from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, arguments
 from tflite_post.errors import UsageError
 from tflite_post.format import ModelFile, load, read
-from tflite_post.ir import Array, Graph, Model, Op, is_static
+from tflite_post.ir import Array, Graph, Model, Op, Tensor, is_static
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
-from tflite_post.runtime.pieces import Pieces, has_stand_in_kernel
+from tflite_post.runtime.pieces import Pieces
 from tflite_post.runtime.session import Engine
-from tflite_post.validate import pairing
+from tflite_post.validate import judgement
 from tflite_post.validate.differences import Differences, Stretch
-from tflite_post.validate.lint import lint, order_faults
-from tflite_post.validate.measure import is_tolerable
-from tflite_post.validate.samples import samples_for
+from tflite_post.validate.likeness import guess
+from tflite_post.validate.lint import order_faults
+from tflite_post.validate.matching import by_names
+from tflite_post.validate.pairing import Lineage, Pair, by_lineage
+from tflite_post.validate.samples import samples_by_graph
 from tflite_post.validate.stretches import Values, run_stretches
 from tflite_post.validate.trials import Feeds, Trials
 from tflite_post.validate.verdict import Check, Limits
 from tflite_post.validate.whole import Subject
 from tflite_post.validate.whole_check import WholeCheck
 
+_NO_LINT = "No fault was added in op order, stored shapes, op versions or scales."
+
 
 class Job(NamedTuple):
     original: ModelFile
     result: ModelFile
-    lineages: Sequence[pairing.Lineage] | None = None  # without them, tensors pair by name
+    lineages: Sequence[Lineage] | None = None  # without them, tensors pair by name
     fidelity: Fidelity = Fidelity.EXACT  # of a difference that no rule owns up to
     limits: Limits = Limits()
     samples: Mapping[str, Array] | None = None
@@ -54,56 +57,62 @@ def _check(job: Job) -> Check:
 
 class _Checker:
     def __init__(self, job: Job) -> None:
-        self.job, self.outcome = job, Check()
+        self.job = job
         content = load(job.original)
         self.a, self.b = read(content), read(load(job.result))
         work = sum(map(multiply_accumulates, self.a.ops()))
         self.engine = Engine(job.interpreter, job.timeout or 10 + work / 5e7 + len(content) / 2e7)
-        self.wholes: list[WholeCheck] = []
-        self.passed: dict[Graph, Feeds] = {}  # what a called graph of the original was given
+        before, after = _order_faults(self.a), _order_faults(self.b)
+        self.is_in_order, self.disorder = not before, after[len(before) :]
+        self.misfits = _prepare(self.a) | _prepare(self.b)
+        self.samples = {} if job.samples is None else samples_by_graph(self.a, job.samples)
+        self.refuted: set[Tensor] = set()  # tensors of the result whose twin was a wrong guess
 
     def run(self) -> Check:
-        job, outcome, a, b = self.job, self.outcome, self.a, self.b
-        disorder = [[fault for g in model.graphs for fault in order_faults(g)] for model in (a, b)]
-        outcome.faults += disorder[1][len(disorder[0]) :]
-        misfits = _prepare(a) | _prepare(b)
-        if job.lineages is None:
-            pairs = list(pairing.by_names(a, b, outcome))
-        else:
-            pairs = list(pairing.by_lineage(a, b, job.lineages))
+        found = self.attempt()
+        while refuted := self.wrong_guesses(found):
+            self.refuted |= refuted
+            found = self.attempt()
+        return self.conclude(found)
+
+    def attempt(self) -> list[Differences]:
+        """Pair the models, and run what differs."""
+        self.outcome = Check()
+        self.outcome.faults += self.disorder
+        self.wholes: list[WholeCheck] = []
+        self.passed: dict[Graph, Feeds] = {}  # what a called graph of the original was given
+        pairs = self.pairs()
         graphs = {pair.b: pair.a for pair in pairs}
-        found = {pair.a: Differences(pair, graphs, job.fidelity) for pair in pairs}
-        outcome.faults += [fault for differences in found.values() for fault in differences.faults]
+        found = [Differences(pair, graphs, self.job.fidelity) for pair in pairs]
+        self.outcome.faults += [fault for differences in found for fault in differences.faults]
+        order = self.a.by_calls()
+        for differences in sorted(found, key=lambda each: order.index(each.pair.a)):
+            if not self.outcome.faults:
+                self.check_graph(Trials(differences, self.samples.get(differences.pair.a, ())))
+        return found
 
-        samples = self.samples()
-        for graph in (graph for graph in a.by_calls() if graph in found and not outcome.faults):
-            self.check_graph(Trials(found[graph], samples.get(graph, ())), in_order=not disorder[0])
-        self.conclude(
-            [stretch for differences in found.values() for stretch in differences.stretches]
-        )
-        self.lint([op for differences in found.values() for op in differences.changed], misfits)
-        outcome.checked = list(dict.fromkeys(outcome.checked))
-        return outcome
+    def pairs(self) -> list[Pair]:
+        if self.job.lineages is not None:
+            return list(by_lineage(self.a, self.b, self.job.lineages))
+        pairs = list(by_names(self.a, self.b, self.outcome))
+        for pair in pairs:
+            guess(pair, self.refuted)
+        return pairs
 
-    def samples(self) -> dict[Graph, Sequence[Feeds]]:
-        if (arrays := self.job.samples) is None:
-            return {}
-        samples: dict[Graph, Sequence[Feeds]] = {
-            g: samples_for(self.a, g, arrays) for g in self.a.entries
-        }
-        if not any(samples.values()):
-            given = ", ".join(map(repr, arrays)) or "no array"
-            names = ", ".join(repr(tensor.name) for tensor in self.a.graphs[0].inputs)
-            raise UsageError(f"--data has {given}, but the inputs are {names}.")
-        return samples
+    def wrong_guesses(self, found: Sequence[Differences]) -> set[Tensor]:
+        def fails(stretch: Stretch) -> bool:
+            return judgement.fault_of(stretch, self.job.limits) is not None
 
-    def check_graph(self, trials: Trials, in_order: bool) -> None:
+        return {s.b for d in found for s in d.stretches if s.b in d.pair.guesses and fails(s)}
+
+    def check_graph(self, trials: Trials) -> None:
         """Whole if it is an entry that runs, and in pieces for whatever that leaves."""
         pair, differences, values = trials.pair, trials.differences, None
         if pair.a in self.a.entries and pair.b in self.b.entries:
-            values = self.check_whole(trials, in_order)
+            values = self.check_whole(trials)
         calls = [op for op in pair.a.ops if op.options.graphs]
-        if not self.outcome.faults and not (differences.are_all_run and (values or not calls)):
+        is_done = differences.are_all_run and (values or not calls)
+        if not (is_done or self.outcome.faults):
             for done, (values, is_real) in enumerate(self.in_pieces(trials), 1):
                 run_stretches(differences, self.engine, values, is_real=is_real)
                 if done >= trials.wanted and differences.are_all_run:
@@ -114,32 +123,24 @@ class _Checker:
                 feeds = {t: v for t, v in zip(callee.inputs, given, strict=False) if v is not None}
                 self.passed.setdefault(callee, feeds)
 
-    def check_whole(self, trials: Trials, in_order: bool) -> Values | None:
+    def check_whole(self, trials: Trials) -> Values | None:
         """Returns the original's tensors in its last run, if they can be had."""
         pair, job, outcome = trials.pair, self.job, self.outcome
         original = Subject(self.a, pair.a, job.original, self.engine)
-        whole = WholeCheck(
-            original, Subject(self.b, pair.b, job.result, self.engine), trials, outcome
-        )
+        result = Subject(self.b, pair.b, job.result, self.engine)
+        whole = WholeCheck(original, result, trials, outcome)
         self.wholes.append(whole)
-        kernels = whole.run() if in_order else None
+        kernels = whole.run() if self.is_in_order else None
         keys = [signature.key for signature in self.b.signatures_of(pair.b)]
         what = f"Signature '{keys[0]}'" if len(self.b.entries) > 1 and keys else "The model"
         if kernels is None:
-            reason = _plainly(whole.refusal or "its ops are out of order")
+            reason = judgement.plainly(whole.refusal or "its ops are out of order")
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
             )
             return None
         if whole.runs:
-            times = "once" if whole.runs == 1 else f"{whole.runs} times"
-            inputs = "your samples" if trials.samples else "seeded inputs"
-            compared = f"{len(pair.twins)} tensors" if whole.a.keep_all else "the outputs"
-            outcome.checked.insert(
-                0,
-                f"{what} ran {times} on {kernels.value} with {inputs}, "
-                f"and {compared} were compared.",
-            )
+            outcome.checked.insert(0, f"{what} {whole.summary(kernels)}")
         return whole.a.get if whole.a.keep_all else None
 
     def in_pieces(self, trials: Trials) -> Iterator[tuple[Values, bool]]:
@@ -155,61 +156,26 @@ class _Checker:
                 failed = Pieces(self.engine, values, noise.value).run(graph.ops).failures
                 yield values.get, all(is_static(t.shape) for op in failed for t in op.outputs)
 
-    def conclude(self, stretches: Sequence[Stretch]) -> None:
-        outcome, was_stopped = self.outcome, bool(self.outcome.faults)
-        for stretch in stretches:
-            self.judge(stretch, was_stopped)
-        if not was_stopped:
-            ran = sum(stretch.was_run for stretch in stretches)
-            counted = f"{ran} of {len(stretches)} changed stretches were run. All other ops are"
-            outcome.checked.append(f"{counted if stretches else 'All ops are'} as they were.")
-        if any(has_stand_in_kernel(op) for s in stretches if s.was_run for op in s.ops_a):
-            outcome.checked.append(
-                "Larq and Flex ops were checked against numpy kernels of our own, which the "
-                "project's tests hold against Larq's interpreter and TensorFlow's ops."
-            )
-        for whole in self.wholes:
-            if whole.unrepeatable:
-                outcome.checked.append(
-                    f"The original does not repeat its own '{whole.unrepeatable}', "
-                    "so only the stretches count."
-                )
-                continue
-            outcome.output_gaps += [gap for gap in whole.output_gaps.values() if gap.error]
-            if whole.unexplained and not outcome.gaps:
-                outcome.faults.append(
-                    f"They differ by {whole.unexplained}, though no stretch does."
-                )
-        if agreements := [share for whole in self.wholes for share in whole.agreements]:
-            outcome.top1_agreement = sum(agreements) / len(agreements)
+    def conclude(self, found: Sequence[Differences]) -> Check:
+        outcome = self.outcome
+        stretches = [stretch for differences in found for stretch in differences.stretches]
+        for differences in found:
+            for stretch in differences.stretches:
+                if stretch.differs:
+                    differences.inherit_rounding(stretch)
+        judgement.judge_stretches(stretches, self.job.limits, outcome)
+        judgement.judge_wholes(self.wholes, outcome)
+        changed = [op for differences in found for op in differences.changed]
+        added = judgement.added_lint(self.a, self.b, changed, self.misfits)
+        outcome.faults += added
+        if not (added or self.disorder):
+            outcome.checked.append(_NO_LINT)
+        outcome.checked = list(dict.fromkeys(outcome.checked))
+        return outcome
 
-    def judge(self, stretch: Stretch, was_stopped: bool) -> None:
-        outcome, gap, op = self.outcome, stretch.gap, stretch.b.producer
-        blame = f", rewritten by {', '.join(stretch.rules)}" if stretch.rules else ""
-        if gap and gap.error:
-            outcome.gaps.append(gap)
-            if not is_tolerable(gap, stretch.a, stretch.b, stretch.fidelity, self.job.limits):
-                outcome.faults.append(
-                    f"They differ by {gap}, at {op.label if op else 'a constant'}{blame}."
-                )
-        if not stretch.was_run and not was_stopped:
-            what = op or repr(stretch.b.name)
-            sentence = f"{what} changed{blame}, and was not run: {_plainly(stretch.obstacle)}."
-            (outcome.faults if stretch.is_broken else outcome.left_out).append(sentence)
 
-    def lint(self, changed: Sequence[Op], misfits: Mapping[Op, str]) -> None:
-        """A fault counts if the result has more of its kind than the original."""
-        found = list(lint(changed, misfits))
-        before, after = (
-            Counter(kind for kind, _ in lint(m.ops() if found else (), misfits))
-            for m in (self.a, self.b)
-        )
-        new = [sentence for kind, sentence in found if after[kind] > before[kind]]
-        self.outcome.faults += new
-        if not new:
-            self.outcome.checked.append(
-                "No fault was added in op order, stored shapes, op versions or scales."
-            )
+def _order_faults(model: Model) -> list[str]:
+    return [fault for graph in model.graphs for fault in order_faults(graph)]
 
 
 def _prepare(model: Model) -> dict[Op, str]:
@@ -220,10 +186,3 @@ def _prepare(model: Model) -> dict[Op, str]:
         if tensor.quant and tensor.quant.axis and len(tensor.stored_shape) == 1:
             tensor.quant = tensor.quant._replace(axis=0)
     return analyze(model)
-
-
-def _plainly(message: str) -> str:
-    """An interpreter's message without its advice and links."""
-    for advice in (" See instructions", " Make sure"):
-        message = message.partition(advice)[0]
-    return message.rstrip(".")

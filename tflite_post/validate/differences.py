@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
-from tflite_post.validate.pairing import Pair, unpacks
+from tflite_post.validate.pairing import Pair, content, unpacks
 from tflite_post.validate.verdict import Gap
 
 
@@ -18,10 +18,25 @@ class Stretch:
         self.a, self.ops_a, self.b, self.ops_b = a, ops_a, b, ops_b
         self.rules: list[str] = []
         self.fidelity = Fidelity.EXACT
-        self.gap: Gap | None = None
+        self.gaps: list[Gap] = []  # one for each run
         self.was_run = False
-        self.is_broken = False  # only the original's side runs, or it holds a changed unknown op
-        self.obstacle = "its result was never a number"
+        self.has_excuses = False  # some elements were free to differ
+        self.is_refused = False  # the interpreter took an input on the original's side only
+        self.is_suspect = False  # only the original's side runs, or it holds a changed unknown op
+        self.obstacle = "its result was always saturated, or no number"
+
+    @property
+    def is_broken(self) -> bool:
+        return self.is_refused or (self.is_suspect and not self.was_run)
+
+    @property
+    def is_retuned(self) -> bool:
+        """Whether it is the same ops on both sides, with other weights, options or scales."""
+        return sorted(op.kind for op in self.ops_a) == sorted(op.kind for op in self.ops_b)
+
+    @property
+    def differs(self) -> bool:
+        return any(gap.error for gap in self.gaps)
 
 
 class Differences:
@@ -34,49 +49,60 @@ class Differences:
         self.stretches: list[Stretch] = []
         self.changed: list[Op] = []
         self.faults: list[str] = []
-        effects = iter([op for op in pair.a.ops if not op.outputs])
+        effects = (op for op in pair.a.ops if not op.outputs)
         for op in pair.b.ops:
-            self._classify(op, next(effects, None) if not op.outputs else self._counterpart(op))
-        for tensor in pair.b.outputs:
-            if tensor.is_constant and tensor in pair.twins:
-                self._add(pair.twins[tensor], tensor, primary=True)
+            self._classify(op, self._counterpart(op) if op.outputs else next(effects, None))
+        for a, b in pair.outputs:
+            if pair.twins[b] is not a or (not b.producer and (a.producer or b.is_constant)):
+                self._add(a, b, primary=True)
         if pair.touched is None and (lost := next(effects, None)):
             self.faults.append(f"The second model lacks {lost}.")
+        self._compare_state_order()
+
+    def _compare_state_order(self) -> None:
+        """No tensor ties the reading of a variable to its writing, but their order matters."""
+        for op in self.pair.b.ops:
+            if op.kind != "VAR_HANDLE" or not op.outputs or op.out not in self.pair.twins:
+                continue
+            before = _uses(self.pair.twins[op.out], self.pair.a)
+            after = _uses(op.out, self.pair.b)
+            if before != after and sorted(before) == sorted(after):
+                self.faults.append(f"The variable of {op} is read and written in another order.")
 
     def _counterpart(self, op: Op) -> Op | None:
         twins = (self.pair.twins[tensor] for tensor in op.outputs if tensor in self.pair.twins)
         return next((twin.producer for twin in twins), None)
 
     def _classify(self, op: Op, old: Op | None) -> None:
-        twins = self.pair.twins
-        if old and self._is_same_kernel(old, op):
-            moved = [
-                (a, b)
-                for a, b in zip(old.inputs, op.inputs, strict=True)
-                if not self._is_same(a, b)
-            ]
-            if not moved:
-                self.changed += [op] * (not _is_declared_alike(old, op))
-                return
-            # Such an op cannot run alone, but it is enough that it reads the same values.
-            if not is_pure(op) and all(a and b and a.encoding == b.encoding for a, b in moved):
-                for a, b in moved:
-                    if a and b:
-                        self._add(a, b, primary=False)
-                return
+        if old and self._is_same_kernel(old, op) and self._settle_inputs(old, op):
+            return
         self.changed.append(op)
         if not op.outputs and self.pair.touched is None:
             self.faults.append(f"The first model has nothing like {op}.")
         for tensor in op.outputs:
-            if tensor in twins:
-                self._add(twins[tensor], tensor, primary=True)
+            if twin := self.pair.twins.get(tensor):
+                self._add(twin, tensor, primary=True)
+
+    def _settle_inputs(self, old: Op, new: Op) -> bool:
+        """Whether two ops of one kernel need no run to be compared."""
+        inputs = zip(old.inputs, new.inputs, strict=True)
+        moved = [(a, b) for a, b in inputs if not self._is_same(a, b)]
+        if not moved:
+            if not _is_declared_alike(old, new):
+                self.changed.append(new)
+            return True
+        comparable = [(a, b) for a, b in moved if a and b and a.encoding == b.encoding]
+        if is_pure(new) or len(comparable) < len(moved):
+            return False
+        # Such an op cannot run alone, but it is enough that it reads the same values.
+        for a, b in comparable:
+            self._add(a, b, primary=False)
+        return True
 
     def _is_same_kernel(self, old: Op, new: Op) -> bool:
-        if (old.kind, len(old.inputs), len(old.outputs)) != (
-            new.kind,
-            len(new.inputs),
-            len(new.outputs),
-        ):
+        if old.kind != new.kind:
+            return False
+        if len(old.inputs) != len(new.inputs) or len(old.outputs) != len(new.outputs):
             return False
         if old.options is not new.options and not self._are_same_options(old, new):
             return False
@@ -110,30 +136,46 @@ class Differences:
         if a.producer and b.producer:
             packed = unpacks(a.producer) and a.producer.kind == b.producer.kind
             return packed and self._is_same(a.producer.input(0), b.producer.input(0))
-        return not (a.producer or b.producer) and _content(a) == _content(b)
+        return not (a.producer or b.producer) and content(a) == content(b)
 
     def _add(self, a: Tensor, b: Tensor, primary: bool) -> None:
+        """Unless it is `primary`, an end that both graphs have is taken as given."""
         ops_a = _cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
         ops_b = _cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
         stretch = Stretch(a, ops_a, b, ops_b)
-        touched = self.pair.touched or {}
-        rules = {
-            rule for op in ops_a if op.origin is not None for rule in touched.get(op.origin, ())
-        }
+        rules = self._rules(ops_a)
         stretch.rules = sorted({name for name, _ in rules})
         stretch.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
         self.stretches.append(stretch)
+
+    def _rules(self, ops: Iterable[Op]) -> set[tuple[str, Fidelity]]:
+        touched = self.pair.touched or {}
+        origins = (op.origin for op in ops if op.origin is not None)
+        return {rule for origin in origins for rule in touched.get(origin, ())}
+
+    def inherit_rounding(self, stretch: Stretch) -> None:
+        """Two sides that start from different tensors also differ by what lies between those.
+
+        So it is where one rule rounded a value, and another then found it equal to a second.
+        """
+        ours = {t for op in stretch.ops_a for t in op.operands if t in self.anchors_a}
+        theirs = {self.pair.twins.get(t) for op in stretch.ops_b for t in op.operands}
+        if not self.pair.touched or ours == theirs - {None}:
+            return
+        ancestors = [set(_cone(start, ())) for start in ours | theirs if start]
+        between = set.union(*ancestors) - set.intersection(*ancestors)
+        for name, fidelity in self._rules(between):
+            if fidelity is not Fidelity.EXACT:
+                stretch.rules = sorted({*stretch.rules, name})
+                stretch.fidelity = max(stretch.fidelity, fidelity)
 
     @property
     def are_all_run(self) -> bool:
         return all(stretch.was_run for stretch in self.stretches)
 
 
-def _content(tensor: Tensor) -> tuple[object, ...]:
-    details = tensor.extras.details
-    scales = details and [t and _content(t) for t in (details.scales, details.zero_points)]
-    extras = tensor.extras.sparsity, tensor.extras.external_buffer, details and details.payload
-    return tensor.dtype, tensor.shape, tensor.data, tensor.is_variable, extras, scales
+def _uses(handle: Tensor, graph: Graph) -> list[str]:
+    return [op.kind for op in graph.ops if op in handle.readers]
 
 
 def _is_declared_alike(old: Op, new: Op) -> bool:

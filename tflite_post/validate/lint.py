@@ -8,7 +8,7 @@ import numpy as np
 
 from tflite_post.analysis import kinds
 from tflite_post.analysis.versions import first_runtime, required_version
-from tflite_post.ir import DType, Graph, Op
+from tflite_post.ir import DType, Graph, Op, Shape, Tensor
 
 _BIAS_SCALE_TOLERANCE = 1e-3
 
@@ -31,14 +31,8 @@ def lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, st
         if op in misfits:
             yield "malformed", f"{op} cannot take its inputs: {misfits[op]}."
             continue
-        if op.version < (needed := required_version(op)):
-            yield "version", f"{op} says version {op.version}, but needs {needed}."
-        elif (
-            op.version > needed
-            and first_runtime(op.kind, needed)
-            and not first_runtime(op.kind, op.version)
-        ):
-            yield "version", f"{op} says version {op.version}, which no runtime knows."
+        if fault := _version_fault(op):
+            yield "version", fault
         for tensor in op.outputs:
             stored, shape = tensor.stored_shape, tensor.shape
             if stored and shape is not None and not _fits(stored, shape):
@@ -47,10 +41,19 @@ def lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, st
             yield from _quantization_faults(op)
 
 
-def _fits(stored: tuple[int, ...], shape: tuple[int, ...]) -> bool:
-    return len(stored) == len(shape) and all(
-        n in (s, -1) for s, n in zip(stored, shape, strict=True)
-    )
+def _version_fault(op: Op) -> str | None:
+    needed = required_version(op)
+    if op.version < needed:
+        return f"{op} says version {op.version}, but needs {needed}."
+    if first_runtime(op.kind, needed) and not first_runtime(op.kind, op.version):
+        return f"{op} says version {op.version}, which no runtime knows."
+    return None
+
+
+def _fits(stored: Shape, shape: Shape) -> bool:
+    if len(stored) != len(shape):
+        return False
+    return all(size in (held, -1) for held, size in zip(stored, shape, strict=True))
 
 
 def _quantization_faults(op: Op) -> Iterator[tuple[str, str]]:
@@ -62,10 +65,14 @@ def _quantization_faults(op: Op) -> Iterator[tuple[str, str]]:
         sides = (*(op.operands if is_joining else [x]), *op.outputs)
         if any(tensor.encoding != out.encoding for tensor in sides):
             yield "scales", f"{op} needs one scale and zero point on all its tensors."
-    if op.kind in kinds.LINEAR:
-        weights, bias = op.input(1), op.optional_input(kinds.bias_position(op.kind))
-        if x.quant and weights.quant and bias and bias.quant and bias.is_quantized:
-            expected, stated = x.quant.scale * weights.quant.scales, bias.quant.scales
-            comparable = len(stated) in (1, len(expected)) or len(expected) == 1
-            if not comparable or not np.allclose(stated, expected, _BIAS_SCALE_TOLERANCE, 0):
-                yield "bias", f"The bias scale of {op} is not that of its input times its weights."
+    if op.kind in kinds.LINEAR and not _bias_fits(op, x):
+        yield "bias", f"The bias scale of {op} is not that of its input times its weights."
+
+
+def _bias_fits(op: Op, x: Tensor) -> bool:
+    weights, bias = op.input(1), op.optional_input(kinds.bias_position(op.kind))
+    if not (x.quant and weights.quant and bias and bias.quant and bias.is_quantized):
+        return True
+    expected, stated = x.quant.scale * weights.quant.scales, bias.quant.scales
+    is_comparable = len(stated) in (1, len(expected)) or len(expected) == 1
+    return is_comparable and bool(np.allclose(stated, expected, _BIAS_SCALE_TOLERANCE, 0))

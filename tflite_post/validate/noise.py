@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.analysis.quantization import to_real
+from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.ir import Array, DType, Op, Shape, Tensor, is_static
 
 MOST_BYTES = 1 << 32
@@ -21,14 +22,16 @@ class Style(NamedTuple):
     size: int | None  # for other dynamic axes
     floats: tuple[float, float]
     integers: tuple[int, int]
+    loudness: float = 1  # the share of a quantized range that is used, around zero
+    keeps_stored: bool = True  # a stored size above 1 is no placeholder, and is likeliest to run
 
 
 _STYLES = (
     Style(None, None, (-4, 4), (0, 7)),
-    Style(2, 17, (0, 1), (-400, 400)),
+    Style(2, 17, (0, 1), (-400, 400), 1 / 16, keeps_stored=False),
     Style(None, 32, (-40, 40), (0, 1)),
-    Style(3, None, (0, 255), (1, 1)),
-    Style(2, 64, (-1, 1), (0, 1)),
+    Style(3, None, (0, 255), (1, 1), 1 / 256),
+    Style(2, 64, (-1, 1), (0, 1), 1 / 4),
     Style(None, 224, (0.5, 2), (0, 0)),
     Style(None, 256, (0.5, 2), (1, 2)),
 )
@@ -48,16 +51,19 @@ class Noise:
         if shape is None or is_static(shape):
             return stored if shape is None else shape
         stored = stored if len(stored) == len(shape) else (1,) * len(shape)
-        wanted = [(self.style.size if axis else self.style.batch) for axis in range(len(shape))]
-        # A stored size above 1 is no placeholder, and is likelier to run than ours.
-        return tuple(
-            size if size != -1 else held if held > 1 and axis else want or max(held, 1)
-            for axis, (size, held, want) in enumerate(zip(shape, stored, wanted, strict=True))
-        )
+        sizes = enumerate(zip(shape, stored, strict=True))
+        return tuple(self._size(axis, held) if size == -1 else size for axis, (size, held) in sizes)
 
-    def value(self, tensor: Tensor, shape: Shape | None = None) -> Array | None:
-        """None for what Python cannot feed."""
-        shape = self.shape(tensor) if shape is None else shape
+    def _size(self, axis: int, stored: int) -> int:
+        if not axis:
+            return self.style.batch or max(stored, 1)
+        if stored <= 1:
+            return self.style.size or 1
+        return stored if self.style.keeps_stored else (stored + 1) // 2
+
+    def value(self, tensor: Tensor, heir: Tensor | None = None) -> Array | None:
+        """In a shape and range that suit `heir` too. None for what Python cannot feed."""
+        shape = self.shape(heir or tensor)
         dtype, random = tensor.dtype, self.random
         if np.prod(shape, dtype=float) * max(dtype.bits // 8, 8) > 2 * MOST_BYTES:
             return None
@@ -66,20 +72,34 @@ class Noise:
         if not dtype.is_plain:
             return None
         if dtype.is_integer or dtype is DType.BOOL:
-            low, high = dtype.limits
-            if not tensor.is_quantized and dtype.bits > 16:  # likely an index or a count
-                low, high = max(low, self.style.integers[0]), self.style.integers[1]
-            return np.asarray(
-                random.integers(int(low), int(high), shape, dtype.numpy, endpoint=True)
-            )
-        low, high = self._float_range(tensor)
+            least, most = self._integer_range(tensor)
+            return np.asarray(random.integers(least, most, shape, dtype.numpy, endpoint=True))
+        low, high = self._float_range(tensor, heir)
         return np.asarray(low + (high - low) * random.random(shape, np.float32), dtype.numpy)
 
-    def _float_range(self, tensor: Tensor) -> tuple[float, float]:
-        """A QUANTIZE that reads the tensor tells which values the model expects."""
-        quantizers = (op for op in tensor.readers if isinstance(op, Op) and op.kind == "QUANTIZE")
-        for out in (op.out for op in quantizers if not op.is_opaque):
-            if out.quant and out.is_quantized and not out.quant.per_channel:
-                low, high = to_real(np.array(out.dtype.limits), out).tolist()
-                return low, high
-        return self.style.floats
+    def _integer_range(self, tensor: Tensor) -> tuple[int, int]:
+        low, high = tensor.dtype.limits
+        if tensor.quant and is_per_tensor(tensor):
+            low, high = self._quietened(low, high, tensor.quant.zero_point)
+            return math.floor(low), math.ceil(high)
+        if not tensor.is_quantized and tensor.dtype.bits > 16:  # likely an index or a count
+            low, high = max(low, self.style.integers[0]), self.style.integers[1]
+        return int(low), int(high)
+
+    def _float_range(self, tensor: Tensor, heir: Tensor | None) -> tuple[float, float]:
+        expected = _expected_range(tensor) or _expected_range(heir)
+        return self._quietened(*expected, zero=0) if expected else self.style.floats
+
+    def _quietened(self, low: float, high: float, zero: float) -> tuple[float, float]:
+        """Loud noise alone would leave some channels saturated, or dead behind a RELU."""
+        zero, share = min(max(zero, low), high), self.style.loudness
+        return zero + (low - zero) * share, zero + (high - zero) * share
+
+
+def _expected_range(tensor: Tensor | None) -> tuple[float, float] | None:
+    """Its quantization, or that of a QUANTIZE that reads it, tells what the model expects."""
+    if tensor is None:
+        return None
+    readers = (op for op in tensor.readers if isinstance(op, Op) and not op.is_opaque)
+    grids = (tensor, *(op.out for op in readers if op.kind == "QUANTIZE"))
+    return next((real_range(grid) for grid in grids if is_per_tensor(grid)), None)

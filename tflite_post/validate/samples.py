@@ -15,42 +15,65 @@ from tflite_post.ir import Array, DType, Graph, Model, Tensor
 Data: TypeAlias = "str | os.PathLike[str] | Array | Mapping[str, Array] | Sequence[Array]"
 """A .npz or .npy file, an array, arrays by input name or signature key, or a list of samples."""
 
+Sample: TypeAlias = "dict[Tensor, Array]"
+
 _UNNAMED = "arr_{}"  # as `numpy.savez` names positional arrays
 
 
 def load_samples(data: Data) -> dict[str, Array]:
+    is_file = isinstance(data, str | os.PathLike)
     try:
-        loaded = np.load(data) if isinstance(data, str | os.PathLike) else data
-        arrays = loaded if isinstance(loaded, Mapping) else {_UNNAMED.format(0): loaded}
-        return {name: np.asarray(array) for name, array in arrays.items()}
+        if not isinstance(data, str | os.PathLike):
+            return _named(data)
+        with open(data, "rb") as file:
+            return _named(np.load(file))
     except Exception as error:  # numpy passes on those of zipfile, zlib, pickle and more
-        raise UsageError(f"--data is not a readable .npz or .npy file: {error}") from None
+        wanted = "a readable .npz or .npy file" if is_file else "arrays of one shape for each input"
+        raise UsageError(f"--data is not {wanted}: {error}") from None
 
 
-def samples_for(
-    model: Model, graph: Graph, arrays: Mapping[str, Array]
-) -> list[dict[Tensor, Array]]:
-    """One feed for each sample, or none if the arrays are not meant for this graph."""
-    columns: dict[Tensor, list[Array]] = {}
-    for position, tensor in enumerate(graph.inputs):
-        keys = [k for s in model.signatures_of(graph) for k, t in s.inputs.items() if t is tensor]
-        names = [tensor.name, *keys]
-        if graph is model.graphs[0]:
-            names += [
-                _UNNAMED.format(position),
-                *(arrays if len(graph.inputs) == len(arrays) == 1 == len(model.entries) else ()),
-            ]
-        name = next((name for name in names if name in arrays), None)
-        if name is None:
-            return []
-        columns[tensor] = list(_split(_typed(arrays[name], tensor), tensor))
-    if len(counts := {len(column) for column in columns.values()}) > 1 or 0 in counts:
+def _named(loaded: object) -> dict[str, Array]:
+    arrays = loaded if isinstance(loaded, Mapping) else {_UNNAMED.format(0): loaded}
+    return {name: np.asarray(array) for name, array in arrays.items()}
+
+
+def samples_by_graph(model: Model, arrays: Mapping[str, Array]) -> dict[Graph, list[Sample]]:
+    """An entry gets samples if each of its inputs has an array."""
+    samples = {graph: _samples_for(model, graph, arrays) for graph in model.entries}
+    if not any(samples.values()):
+        given = ", ".join(map(repr, arrays)) or "no array"
+        names = ", ".join(repr(tensor.name) for tensor in model.graphs[0].inputs) or "none"
+        raise UsageError(f"--data has {given}, but the inputs are {names}.")
+    return samples
+
+
+def _samples_for(model: Model, graph: Graph, arrays: Mapping[str, Array]) -> list[Sample]:
+    keys = {tensor: _key(model, graph, tensor, arrays) for tensor in graph.inputs}
+    found = {tensor: arrays[key] for tensor, key in keys.items() if key is not None}
+    if len(found) < len(keys):
+        return []
+    columns = [list(_split(_typed(array, tensor), tensor)) for tensor, array in found.items()]
+    counts = set(map(len, columns))
+    if len(counts) > 1 or 0 in counts:
         raise UsageError("--data needs the same number of samples, at least one, for each input.")
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return [dict(zip(found, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _key(model: Model, graph: Graph, tensor: Tensor, arrays: Mapping[str, Array]) -> str | None:
+    """An input's array goes by its name, its signature key, its position, or is the only one."""
+    keyed = (item for signature in model.signatures_of(graph) for item in signature.inputs.items())
+    names = [tensor.name, *(key for key, target in keyed if target is tensor)]
+    if graph is model.graphs[0]:
+        names.append(_UNNAMED.format(graph.inputs.index(tensor)))
+    if len(arrays) == len(graph.inputs) == len(model.entries) == 1:
+        names += arrays
+    return next((name for name in names if name in arrays), None)
 
 
 def _typed(array: Array, tensor: Tensor) -> Array:
     """Floats are real numbers, and are quantized for an input that is; integers are as stored."""
+    if array.dtype.kind == "O" and all(isinstance(item, str | bytes) for item in array.flat):
+        array = np.array(array.tolist())  # as TensorFlow hands out strings
     if tensor.dtype is DType.STRING and array.dtype.kind in "SU":
         return np.char.encode(array) if array.dtype.kind == "U" else array
     if array.dtype.kind in "biufc" and tensor.dtype.is_plain:
@@ -66,24 +89,23 @@ def _typed(array: Array, tensor: Tensor) -> Array:
 
 
 def _split(array: Array, tensor: Tensor) -> Iterator[Array]:
+    """Samples are stacked along a new first axis or the batch axis, or there is just one."""
     shape = tensor.shape or ()
+    batch = max(shape[0], 1) if shape else 1
 
-    def fits(given: Sequence[int]) -> bool:
-        return len(given) == len(shape) and all(
-            n in (g, -1) for g, n in zip(given, shape, strict=True)
-        )
+    def fits(*given: int) -> bool:
+        if len(given) != len(shape):
+            return False
+        return all(size in (actual, -1) for actual, size in zip(given, shape, strict=True))
 
-    if fits(array.shape[1:]) and array.ndim:
+    if array.ndim and fits(*array.shape[1:]):
         yield from map(np.asarray, array)
-    elif (
-        array.ndim
-        and shape
-        and fits((batch := max(shape[0], 1), *array.shape[1:]))
-        and not len(array) % batch
-    ):
-        yield from array.reshape(-1, batch, *array.shape[1:])
-    elif fits(array.shape) or fits((1, *array.shape)):
-        yield array if fits(array.shape) else array[None]
+    elif array.ndim and fits(batch, *array.shape[1:]) and not len(array) % batch:
+        yield from (array[start : start + batch] for start in range(0, len(array), batch))
+    elif fits(*array.shape):
+        yield array
+    elif fits(1, *array.shape):
+        yield array[None]
     else:
         raise UsageError(
             f"--data has the shape {list(array.shape)} for the input '{tensor.name}', which takes "

@@ -15,7 +15,14 @@ from tflite_post.rewrite import Fidelity
 from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.differences import Differences, Stretch
-from tflite_post.validate.measure import OVERFLOWED, convert, is_informative, measure, tamed
+from tflite_post.validate.measure import (
+    OVERFLOWED,
+    convert,
+    is_finite,
+    is_informative,
+    measure,
+    tamed,
+)
 
 Values = Callable[[Tensor], "Array | None"]
 
@@ -45,17 +52,28 @@ def run_stretches(
         if result and (ours is None or theirs is None):
             ours, theirs, excused = original(stretch.a), result(stretch.b), None
         if ours is not None and theirs is not None:
-            stretch.gap = measure(stretch.a, ours, stretch.b, theirs, excused).worst(stretch.gap)
-            stretch.was_run |= is_informative(ours)
-        elif not stretch.was_run:
-            reasons = [*a.failures(stretch.ops_a), *b.failures(stretch.ops_b)]
-            stretch.obstacle = (
-                min(reasons, key=NO_INPUT.__eq__) if reasons else "its inputs could not be made"
-            )
-            is_unknown = not all(map(is_pure, (*stretch.ops_a, *stretch.ops_b)))
-            stretch.is_broken = (is_real and ours is not None) or (
-                is_unknown and pair.touched is None
-            )
+            stretch.gaps.append(measure(stretch.a, ours, stretch.b, theirs, excused))
+            stretch.has_excuses |= excused is not None and bool(excused.any())
+            stretch.was_run |= is_informative(ours, excused)
+            continue
+        is_one_sided = is_real and ours is not None
+        _note_failure(stretch, a, b, is_one_sided, has_lineage=pair.touched is not None)
+
+
+def _note_failure(
+    stretch: Stretch, a: _Side, b: _Side, is_one_sided: bool, has_lineage: bool
+) -> None:
+    reasons = [*a.failures(stretch.ops_a), *b.failures(stretch.ops_b)]
+    causes = [reason for reason in reasons if reason != NO_INPUT]
+    ops = (*stretch.ops_a, *stretch.ops_b)
+    is_unknown = not all(map(is_pure, ops))
+    # Our own kernels forgive more than the builtin ones, so there one good run is enough.
+    is_refused = is_one_sided and causes and not is_unknown and not any(op.is_custom for op in ops)
+    if stretch.is_refused or (stretch.was_run and not is_refused):
+        return
+    stretch.obstacle = (*causes, *reasons, "its inputs could not be made")[0]
+    stretch.is_refused = bool(is_refused)
+    stretch.is_suspect = is_one_sided or (is_unknown and not has_lineage)
 
 
 class _Side:
@@ -98,10 +116,7 @@ def _excused(stretch: Stretch, size: int, values: Mapping[Tensor, Array]) -> Arr
         value = values.get(tensor)
         if value is None or value.size != size:
             continue
-        if (
-            tensor.dtype.is_float
-            and not abs(float(value.max(initial=0)) - float(value.min(initial=0))) < OVERFLOWED
-        ):
+        if tensor.dtype.is_float and not is_finite(value):
             here = ~(np.abs(value.astype(np.float32, copy=False)) < OVERFLOWED)
         elif tensor.quant and tensor.is_quantized and stretch.fidelity is Fidelity.LOSSY:
             # An end of the range that stands for zero is a RELU, which has to stay.

@@ -14,6 +14,7 @@ from tflite_post.validate.noise import Noise
 Feeds = Mapping[Tensor, Array]
 
 STATEFUL_STEPS = 3
+_THOROUGH_TRIALS = 5
 _CHEAP_MACS = 50_000_000
 
 
@@ -24,9 +25,12 @@ class Trials:
         self.differences, self.pair, self.samples = differences, differences.pair, samples
         ops = self.pair.a.ops
         self.steps = STATEFUL_STEPS if any(map(touches_state, ops)) else 1
-        is_dynamic = not all(is_static(tensor.shape) for tensor in self.pair.b.inputs)
+        self.is_dynamic = not all(is_static(tensor.shape) for tensor in self.pair.b.inputs)
         is_cheap = sum(map(multiply_accumulates, ops)) < _CHEAP_MACS
-        self.wanted = max(3 if is_cheap and differences.stretches else 1, 1 + is_dynamic)
+        self.wanted = max(3 if is_cheap and differences.stretches else 1, 1 + self.is_dynamic)
+        # With no rule to vouch for it, such an op most likely differs on some input.
+        if self.pair.touched is None and any(s.is_retuned for s in differences.stretches):
+            self.wanted = _THOROUGH_TRIALS
 
     def __iter__(self) -> Iterator[tuple[Noise, list[Feeds]]]:
         """For each trial, a source of further noise, and the original's inputs at each step."""
@@ -38,8 +42,7 @@ class Trials:
                 return
 
     def _noise(self, noise: Noise, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:
-        """In shapes that the result takes too."""
-        values = {t: noise.value(t, noise.shape(heirs.get(t, t))) for t in self.pair.a.inputs}
+        values = {t: noise.value(t, heirs.get(t)) for t in self.pair.a.inputs}
         return {tensor: value for tensor, value in values.items() if value is not None}
 
     def _shared(self, feeds: Feeds, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple
 
+from tflite_post.ir import Shape
+
 
 class Verdict(str, Enum):
     IDENTICAL = "identical"
@@ -31,6 +33,7 @@ class Gap(NamedTuple):
     error: float = 0.0
     peak: float = 0.0  # the largest magnitude in the original
     steps: int | None = None  # where the tensor is quantized
+    shapes: tuple[Shape, Shape] | None = None  # the original's and the other, if they differ
 
     @property
     def relative(self) -> float:
@@ -38,12 +41,12 @@ class Gap(NamedTuple):
 
     def worst(self, other: Gap | None) -> Gap:
         """Of one tensor over two runs."""
-        if other is None:
-            return self
-        steps = None if self.steps is None else max(self.steps, other.steps or 0)
-        return Gap(self.tensor, max(self.error, other.error), max(self.peak, other.peak), steps)
+        return other if other and other.error > self.error else self
 
     def __str__(self) -> str:
+        if self.shapes:
+            ours, theirs = map(list, self.shapes)
+            return f"a shape of {theirs} for {ours} in '{self.tensor}'"
         if self.steps is not None:
             return f"{self.steps} quantization step{'s' * (self.steps != 1)} in '{self.tensor}'"
         return f"{self.error:.3g} ({self.relative:.2g} of its peak) in '{self.tensor}'"

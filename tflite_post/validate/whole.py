@@ -54,14 +54,13 @@ class Whole:
             session.run_signature(signature.key, keyed)
         self.session = session
 
-    def get(self, tensor: Tensor | None, borrow: bool = False) -> Array | None:
+    def get(self, tensor: Tensor, borrow: bool = False) -> Array | None:
         """A borrowed value is no copy, and must be let go before the next run."""
-        if tensor is None or tensor in self.values:
-            return None if tensor is None else self.values[tensor]
+        if tensor in self.values:
+            return self.values[tensor]
         is_kept = self.keep_all or self.subject.graph in tensor.readers
-        if not (
-            self.session and is_kept and (tensor.dtype.is_plain or tensor.dtype is DType.STRING)
-        ):
+        is_readable = tensor.dtype.is_plain or tensor.dtype is DType.STRING
+        if not (self.session and is_kept and is_readable):
             return None
         return self.session.read(tensor.origin or 0, self.number, borrow and tensor.dtype.is_plain)
 

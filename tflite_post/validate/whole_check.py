@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
 
 from tflite_post.analysis.kinds import RANDOM
 from tflite_post.errors import UsageError
-from tflite_post.ir import Array, Tensor
+from tflite_post.ir import Array, Shape, Tensor
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.measure import convert, is_informative, measure
+from tflite_post.validate.differences import Stretch
+from tflite_post.validate.measure import convert, is_finite, is_informative, measure
 from tflite_post.validate.noise import MOST_BYTES
 from tflite_post.validate.stretches import run_stretches
 from tflite_post.validate.trials import Feeds, Trials
@@ -33,6 +34,9 @@ class WholeCheck:
         self.agreements: list[float] = []
         self.refusal = ""  # why the original does not run
         self.runs = 0
+        self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
+        self.compared: set[Tensor] = set()
+        self.history: list[Feeds] = []  # what has made the present state
 
     def run(self) -> Kernels | None:
         """On the first set of kernels that runs the original."""
@@ -49,6 +53,16 @@ class WholeCheck:
                 break
         return None
 
+    def summary(self, kernels: Kernels) -> str:
+        """What follows "The model" in the report."""
+        times = "once" if self.runs == 1 else f"{self.runs} times"
+        inputs = "your samples" if self.trials.samples else "seeded inputs"
+        if self.trials.is_dynamic:
+            inputs += " of one size" if len(self.sizes) == 1 else f" of {len(self.sizes)} sizes"
+        ends = {stretch.b for stretch in self.differences.stretches if stretch.gaps}
+        compared = f"{len(self.compared | ends)} tensors" if self.a.keep_all else "the outputs"
+        return f"ran {times} on {kernels.value} with {inputs}, and {compared} were compared."
+
     def _kernel_sets(self) -> Iterator[Kernels]:
         yield from (Kernels.BUILTIN, Kernels.DEFAULT)
         if self.original.needs_own_kernels:
@@ -58,7 +72,7 @@ class WholeCheck:
 
     def _run_trials(self) -> None:
         done = 0
-        self.history: list[Feeds] = []  # what has made the present state
+        self.history = []
         for _, steps in self.trials:
             try:
                 for feeds in steps:
@@ -66,21 +80,21 @@ class WholeCheck:
                     if self.outcome.faults:
                         return
             except RunError as error:
-                if self.trials.samples and self.runs:
-                    raise UsageError(
-                        f"the original cannot run a sample of --data: {error}"
-                    ) from None
-                self.refusal = self.refusal or str(error)
-                self.b.reset()
-                self.history = []
+                self._note_refusal(error)
                 if any(sign in str(error) for sign in _NO_OTHER_INPUT_HELPS):
                     return
-            else:
-                done += 1
-                if done >= self.trials.wanted and (
-                    self.differences.are_all_run or not self.a.keep_all
-                ):
-                    return
+                continue
+            done += 1
+            could_run_more = self.a.keep_all and not self.differences.are_all_run
+            if done >= self.trials.wanted and not could_run_more:
+                return
+
+    def _note_refusal(self, error: RunError) -> None:
+        if self.trials.samples and self.runs:
+            raise UsageError(f"the original cannot run a sample of --data: {error}") from None
+        self.refusal = self.refusal or str(error)
+        self.b.reset()
+        self.history = []
 
     def _step(self, feeds: Feeds) -> None:
         self.a.run(feeds)
@@ -89,16 +103,21 @@ class WholeCheck:
         try:
             self.b.run(theirs)
         except RunError as error:
-            self.outcome.faults.append(
-                f"Only the first model runs on {self.b.kernels.value}: {error}"
-            )
+            self._only_the_first_runs(self.b.kernels, error)
+            if self.a.keep_all:  # to find the stretch that is to blame
+                run_stretches(self.differences, self.original.engine, self.a.get)
             return
         self.runs += 1
+        self.sizes.add(tuple(value.shape for value in feeds.values()))
         if self.runs == 1 and type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN:
             self._try_default_delegate(feeds, theirs)
         self._compare_outputs()
         if self.a.keep_all:
             self._compare_inside()
+        self._notice_randomness()
+
+    def _only_the_first_runs(self, kernels: Kernels, error: RunError) -> None:
+        self.outcome.faults.append(f"Only the first model runs on {kernels.value}: {error}")
 
     def _input_for(self, tensor: Tensor) -> Array:
         twin = self.twins.get(tensor)
@@ -112,9 +131,7 @@ class WholeCheck:
         except RunError as error:
             with suppress(RunError):
                 self.original.start(Kernels.DEFAULT).run(ours)
-                self.outcome.faults.append(
-                    f"Only the first model runs on {Kernels.DEFAULT.value}: {error}"
-                )
+                self._only_the_first_runs(Kernels.DEFAULT, error)
         else:
             self.outcome.checked.append("The result also runs with the default delegate.")
 
@@ -124,6 +141,7 @@ class WholeCheck:
             if twin := self.twins.get(tensor):
                 ours, theirs = self.a.get(twin, borrow=True), self.b.get(tensor, borrow=True)
                 if ours is not None and theirs is not None:
+                    self.compared.add(tensor)
                     yield twin, ours, tensor, theirs
 
     def _compare_outputs(self) -> None:
@@ -138,23 +156,43 @@ class WholeCheck:
         """Stretches need no run of their own while all is identical."""
         graph, stretches = self.result.graph, self.differences.stretches
         ends = {(stretch.a, stretch.b): stretch for stretch in stretches}
-        difference = None
-        for twin, ours, tensor, theirs in self._both(
-            (*graph.inputs, *(t for op in graph.ops for t in op.outputs))
-        ):
+        written = (tensor for op in graph.ops for tensor in op.outputs)
+        first, gap = self._first_difference((*graph.inputs, *written), ends)
+        if gap or not self.differences.are_all_run:
+            run_stretches(self.differences, self.original.engine, self.a.get, self.b.get)
+        if not (first and gap) or self.unexplained or self.unrepeatable:
+            return
+        if any(stretch.differs for stretch in stretches):
+            return
+        if not self._repeats(first):
+            self.unrepeatable = gap.tensor
+        elif not any(self._may_differ(stretch) for stretch in stretches if stretch.a is first):
+            self.unexplained = gap
+
+    def _first_difference(
+        self, tensors: Iterable[Tensor], ends: Mapping[tuple[Tensor, Tensor], Stretch]
+    ) -> tuple[Tensor, Gap] | tuple[None, None]:
+        """The stretches that end before it have shown themselves to be identical."""
+        for twin, ours, tensor, theirs in self._both(tensors):
             if (gap := measure(twin, ours, tensor, theirs)).error:
-                difference = twin, gap
-                break
+                return twin, gap
             if (twin, tensor) in ends and is_informative(ours):
                 ends[twin, tensor].was_run = True
-        if difference or not self.differences.are_all_run:
-            run_stretches(self.differences, self.original.engine, self.a.get, self.b.get)
-        is_explained = any(stretch.gap and stretch.gap.error for stretch in stretches)
-        if difference and not (is_explained or self.unexplained or self.unrepeatable):
-            if self._repeats(difference[0]):
-                self.unexplained = difference[1]
-            else:
-                self.unrepeatable = difference[1].tensor
+        return None, None
+
+    def _may_differ(self, stretch: Stretch) -> bool:
+        """In a whole run, by what its own run leaves out: a saturation, NaN or infinity."""
+        if stretch.has_excuses:
+            return True
+        values = (self.a.get(t) for op in stretch.ops_a for t in op.operands if t.dtype.is_float)
+        return any(value is not None and not is_finite(value) for value in values)
+
+    def _notice_randomness(self) -> None:
+        """Also behind a rounding error, at which the search for a difference ends."""
+        drawn = (t for op in self.result.graph.ops if op.kind in RANDOM for t in op.outputs)
+        _, gap = self._first_difference(drawn, {})
+        if gap and not self.unrepeatable:
+            self.unrepeatable = gap.tensor
 
     def _repeats(self, tensor: Tensor) -> bool:
         if tensor.producer and tensor.producer.kind in RANDOM:
@@ -163,8 +201,6 @@ class WholeCheck:
         for feeds in self.history:
             again.run(feeds)
         first, second = self.a.get(tensor), again.get(tensor)
-        return (
-            first is not None
-            and second is not None
-            and not measure(tensor, first, tensor, second).error
-        )
+        if first is None or second is None:
+            return False
+        return not measure(tensor, first, tensor, second).error
