@@ -27,7 +27,7 @@ MODELS = [
 @pytest.mark.parametrize("name", MODELS)
 def test_planted_faults_are_caught(samples, name):
     content = (samples / f"models/{name}.tflite").read_bytes()
-    assert faults.missed(content, places=(0.3, 0.7)) == []
+    assert faults.missed(content, places=(0.3, 0.6, 0.95)) == []
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -30,7 +30,7 @@ _STYLES = (
     Style(None, None, (-4, 4), (0, 7)),
     Style(2, 17, (0, 1), (-400, 400), 1 / 16, keeps_stored=False),
     Style(None, 32, (-40, 40), (0, 1)),
-    Style(3, None, (0, 255), (1, 1), 1 / 256),
+    Style(3, None, (0, 255), (1, 1), 0),  # silence, in which the biases alone decide
     Style(2, 64, (-1, 1), (0, 1), 1 / 4),
     Style(None, 224, (0.5, 2), (0, 0)),
     Style(None, 256, (0.5, 2), (1, 2)),
