@@ -139,11 +139,11 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
 def _check(
     a: Image, b: Image, options: CheckOptions, lineages: list[Lineage] | None, fidelity: Fidelity
 ) -> Comparison:
+    samples = None if options.data is None else load_samples(options.data)
     if a is b:
         outcome = Check()
         outcome.checked.append("The result is the original, byte for byte.")
         return Comparison(outcome)
-    samples = None if options.data is None else load_samples(options.data)
     with a.shared() as first, b.shared() as second:
         settings = options.limits, samples, options.interpreter, options.timeout
         return Comparison(check(Job(first, second, lineages, fidelity, *settings)))

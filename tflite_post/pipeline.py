@@ -18,12 +18,14 @@ from tflite_post.edits.upkeep import Upkeep, frozen_reason, is_sealed
 from tflite_post.errors import RequestError
 from tflite_post.format import Image, read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
+from tflite_post.memory.planner import estimate
 from tflite_post.options import Options
 from tflite_post.report import Report, Summary
 from tflite_post.rewrite.driver import Log, Policy, rewrite
 from tflite_post.validate import Lineage
 
-_SLACKS = ((128,), (0, 128), (0,))  # for each attempt, those of its rounds of rewriting
+_SLACKS = ((128,), (0, 128), (0,), ())  # for each attempt, those of its rounds of rewriting
+_MORE_RAM = "need a larger arena on TFLite Micro"
 _MARGINS = (0, 8, 1 << 32, 0)
 
 
@@ -35,13 +37,19 @@ class Outcome(NamedTuple):
 
 def transform(original: Image, options: Options) -> Outcome:
     """Never worse: a result that grows unasked is made again more strictly, or given up."""
+    first, worse = None, None
     for slacks in _SLACKS:
+        if worse == _MORE_RAM and slacks:
+            continue  # a stricter count of bytes would not help
         run = _safe_run(original, options, slacks)
         outcome = run.write()
+        if first and not slacks:
+            outcome.report.decline_all(first.report, f"the rewrites would {worse}")
         if not (worse := run.how_worse(outcome)):
             return outcome
-    report = outcome.report.given_up(f"The file is left as it was: any rewrite would {worse}.")
-    return Outcome(original, report, [])
+        first = first or outcome
+    outcome.report.keep_original(f"The file is left as it was: writing it anew would {worse}.")
+    return Outcome(original, outcome.report, [])
 
 
 def _safe_run(original: Image, options: Options, slacks: Sequence[int]) -> _Run:
@@ -89,6 +97,9 @@ class _Run:
             options.explain,
             spared={model.graphs[number]: origins for number, origins in spared.items()},
         )
+        # Whoever planned a model's memory has sized an arena for it.
+        is_planned = model.get_metadata(MEMORY_PLAN) and options.target != "litert"
+        self.planned_arena = estimate(model) if is_planned and not self.frozen else None
         self.notes: list[str] = []
         self.was_asked = False  # whether it holds an edit that may cost bytes
 
@@ -126,7 +137,9 @@ class _Run:
         if self.was_asked:
             return None
         if (arena := outcome.report.arena) and arena.after != arena.before:
-            return "need a larger arena" if arena.after > arena.before else None
+            return _MORE_RAM if arena.after > arena.before else None
+        if self.planned_arena and self.model.edits and estimate(self.model) > self.planned_arena:
+            return _MORE_RAM
         return "make it larger" if len(outcome.image) > len(self.original) else None
 
     def ask(self, *edits: Iterable[str]) -> bool:

@@ -231,7 +231,7 @@ def _step(op: Op, x: Tensor) -> tuple[Tensor, str] | None:
 def _numbers(value: Array | None) -> str:
     """In full, since the caller has nowhere else to find them."""
     array = np.asarray(value)
-    listed = ", ".join(f"{number:.9g}" for number in array.ravel().tolist())
+    listed = ", ".join(f"{number or 0:.9g}" for number in array.ravel().tolist())
     if array.size == 1:
         return listed
     return f"[{listed}]" + f" (shaped {list(array.shape)})" * bool(array.shape[-1] != array.size)

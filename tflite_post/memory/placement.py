@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.ir import Graph, Op
+from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.memory.lifetimes import Life, lifetimes
 from tflite_post.memory.sharing import Block, Owner, blocks
 
@@ -33,6 +33,7 @@ def offline(graph: Graph, ops: Sequence[Op], shares: bool, is_thorough: bool) ->
     lives = lifetimes(graph, ops)
     by_size = _largest_first(blocks(graph, ops, lives, shares), lives)
     orders = [sorted(by_size, key=lambda block: key([lives[m] for m in block])) for key in _KEYS]
+    orders.append(sorted(by_size, key=_former_offset))
     best, order = min(
         ((_first_fit(order, lives), order) for order in orders), key=lambda pair: pair[0].size
     )
@@ -64,6 +65,12 @@ _KEYS: tuple[Callable[[list[Life]], float], ...] = (
     lambda lives: max(life.last for life in lives) - min(life.first for life in lives) < 8,
 )
 """By size alone, by area, the last first, the first first, and the long-lived first."""
+
+
+def _former_offset(block: Block) -> float:
+    """In a plan that the model came with, which is a good order to start from."""
+    offsets = (m.arena_offset for m in block if isinstance(m, Tensor) and m.arena_offset >= 0)
+    return min(offsets, default=np.inf)
 
 
 def _largest_first(found: Sequence[Block], lives: Mapping[Owner, Life]) -> list[Block]:

@@ -55,17 +55,21 @@ class Report(BaseReport):
         self.arena: ArenaReport | None = None
         self.check: Comparison | None = None
 
-    def given_up(self, reason: str) -> Report:
-        """The same report, for when the original is kept after all."""
-        self.declined += [(name, "every site", reason) for name, _, _ in self.fired]
-        self.after, self.fired, self.fidelity, self.notes = self.before, [], "exact", [reason]
+    def decline_all(self, attempt: Report, reason: str) -> None:
+        """Tell of an attempt that was given up."""
+        if attempt.fired:
+            self.notes.append(f"No rule was applied: {reason}.")
+        self.declined += attempt.declined
+        self.declined += [(name, "every site", reason) for name, _, _ in attempt.fired]
+
+    def keep_original(self, note: str) -> None:
+        self.after, self.fired, self.fidelity, self.notes = self.before, [], "exact", [note]
         if arena := self.arena:
             self.arena = arena._replace(
                 after=arena.before,
                 after_is_measured=arena.before_is_measured,
                 macs_after=arena.macs_before,
             )
-        return self
 
     def size_rows(self) -> list[tuple[str, ...]]:
         before, after = self.before.ops, self.after.ops

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflite_post.format import ModelFile, load
+from tflite_post.format import ModelFile, load, read
 from tflite_post.ir import Array
 from tflite_post.runtime.sandbox import RunError, step
 
@@ -59,6 +59,10 @@ class Session:
                 experimental_preserve_all_tensors=keep_all,
             )
 
+    def allocate(self) -> None:
+        with step(self.timeout):
+            self.interpreter.allocate_tensors()
+
     def run(self, feeds: Mapping[int, Array]) -> None:
         """Run the first graph. `feeds` are by tensor number, in the order of its inputs."""
         with step(self.timeout):
@@ -97,6 +101,8 @@ class MicroSession(Session):
         api = import_module("tflite_micro.python.tflite_micro.runtime")
         config = "kPreserveAllTensors" if keep_all else "kAllocationRecording"
         self.timeout = engine.timeout
+        # It gives an output by its position, and any other tensor only if it keeps all.
+        self.outputs = [] if keep_all else [t.origin for t in read(load(file)).graphs[0].outputs]
         with step(self.timeout):
             self.interpreter = api.Interpreter.from_bytes(
                 bytes(load(file)),
@@ -115,6 +121,8 @@ class MicroSession(Session):
 
     def read(self, number: int, graph: int = 0, borrow: bool = False) -> Array | None:
         try:
+            if number in self.outputs:
+                return np.array(self.interpreter.get_output(self.outputs.index(number)))
             return np.array(self.interpreter.GetTensor(number, graph)["tensor_data"])
         except (RuntimeError, ValueError):
             return None

@@ -8,12 +8,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from tflite_post.analysis.kinds import ELEMENTWISE
 from tflite_post.analysis.operands import ints
+from tflite_post.format import load, read, write
+from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.runtime.sandbox import RunError
+from tflite_post.runtime.session import Kernels, has_micro
+from tflite_post.validate.noise import Noise
+from tflite_post.validate.verdict import Check
+from tflite_post.validate.whole import Subject
+
+
+def check_plan(result: Subject, outcome: Check) -> None:
+    if result.model.get_metadata(MEMORY_PLAN) is None:
+        return
+    if faults := list(plan_faults(result.graph)):
+        outcome.faults += faults
+        return
+    outcome.checked.append("The memory plan puts no tensor over one that is still needed.")
+    with suppress(RunError):
+        if has_micro() and _changes_outputs(result):
+            outcome.faults.append("The memory plan changes the outputs on TFLite Micro.")
+        elif has_micro():
+            outcome.checked.append("On TFLite Micro, the outputs are the same without the plan.")
+
+
+def _changes_outputs(planned: Subject) -> bool:
+    model = read(load(planned.file))
+    model.set_metadata(MEMORY_PLAN, None)
+    file = bytes(write(model))
+    model = read(file)
+    noise = next(Noise.styles())
+    inputs = [noise.value(tensor.like(tensor.stored_shape)) for tensor in planned.graph.inputs]
+    results = []
+    for subject in (planned, Subject(model, model.graphs[0], file, planned.engine)):
+        whole, graph = subject.start(Kernels.MICRO), subject.graph
+        whole.run(
+            {t: value for t, value in zip(graph.inputs, inputs, strict=True) if value is not None}
+        )
+        results.append([np.asarray(whole.get(tensor)).tobytes() for tensor in graph.outputs])
+    return results[0] != results[1]
 
 
 def plan_faults(graph: Graph) -> Iterator[str]:

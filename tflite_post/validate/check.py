@@ -12,12 +12,14 @@ from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, arguments
 from tflite_post.errors import UsageError
 from tflite_post.format import ModelFile, load, read
+from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, Graph, Model, Op, Tensor, is_static
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
 from tflite_post.runtime.pieces import Pieces
 from tflite_post.runtime.session import Engine
 from tflite_post.validate import judgement
+from tflite_post.validate.arena_plan import check_plan
 from tflite_post.validate.differences import Differences, Stretch
 from tflite_post.validate.likeness import guess
 from tflite_post.validate.lint import order_faults
@@ -64,6 +66,8 @@ class _Checker:
         self.engine = Engine(job.interpreter, job.timeout or 10 + work / 5e7 + len(content) / 2e7)
         before, after = _order_faults(self.a), _order_faults(self.b)
         self.is_in_order, self.disorder = not before, after[len(before) :]
+        for graph, lineage in zip(self.b.graphs, job.lineages or (), strict=False):
+            lineage.apply(self.a, graph)
         self.misfits = _prepare(self.a) | _prepare(self.b)
         self.samples = {} if job.samples is None else samples_by_graph(self.a, job.samples)
         self.refuted: set[Tensor] = set()  # tensors of the result whose twin was a wrong guess
@@ -134,6 +138,7 @@ class _Checker:
         keys = [signature.key for signature in self.b.signatures_of(pair.b)]
         what = f"Signature '{keys[0]}'" if len(self.b.entries) > 1 and keys else "The model"
         if kernels is None:
+            whole.try_loading()
             reason = judgement.plainly(whole.refusal or "its ops are out of order")
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
@@ -167,7 +172,10 @@ class _Checker:
         judgement.judge_wholes(self.wholes, outcome)
         changed = [op for differences in found for op in differences.changed]
         added = judgement.added_lint(self.a, self.b, changed, self.misfits)
+        added += judgement.added_overwrites(self.a, self.b)
         outcome.faults += added
+        if changed or self.a.get_metadata(MEMORY_PLAN) != self.b.get_metadata(MEMORY_PLAN):
+            check_plan(Subject(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)
         if not (added or self.disorder):
             outcome.checked.append(_NO_LINT)
         outcome.checked = list(dict.fromkeys(outcome.checked))

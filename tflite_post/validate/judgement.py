@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from tflite_post.analysis.in_place import overwrites
 from tflite_post.ir import Model, Op
 from tflite_post.runtime.pieces import has_stand_in_kernel
 from tflite_post.validate.differences import Stretch
@@ -77,8 +78,28 @@ def added_lint(a: Model, b: Model, changed: Sequence[Op], misfits: Mapping[Op, s
     """A fault counts if the result has more of its kind than the original."""
     if not (found := list(lint(changed, misfits))):
         return []
-    before, after = (Counter(kind for kind, _ in lint(m.ops(), misfits)) for m in (a, b))
+    before, after = (_count_faults(model, misfits) for model in (a, b))
     return [sentence for kind, sentence in found if after[kind] > before[kind]]
+
+
+def _count_faults(model: Model, misfits: Mapping[Op, str]) -> Counter[str]:
+    """The copies of an op that strips make count as one."""
+    distinct = {
+        (kind, op.kind, op.version, *(t.encoding for t in (*op.operands, *op.outputs)))
+        for op in model.ops()
+        for kind, _ in lint([op], misfits)
+    }
+    return Counter(str(fault[0]) for fault in distinct)
+
+
+def added_overwrites(a: Model, b: Model) -> list[str]:
+    """A run that keeps all tensors cannot show these."""
+    found = [chain for graph in b.graphs for chain in overwrites(graph)]
+    known = sum(1 for graph in a.graphs for _ in overwrites(graph)) if found else 0
+    return [
+        f"LiteRT would run {op} over a tensor that {reader} reads later."
+        for op, reader, *_ in found[known:]
+    ]
 
 
 def plainly(message: str) -> str:

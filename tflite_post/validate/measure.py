@@ -17,9 +17,16 @@ OVERFLOWED = 1e37
 
 def convert(value: Array, source: Tensor, target: Tensor) -> Array:
     """The same real numbers, as `target` stores them."""
+    value = _laid_out(value, source, target)
     if source.encoding == target.encoding:
         return value
     return to_stored(to_real(value, source), target)
+
+
+def _laid_out(value: Array, source: Tensor, target: Tensor) -> Array:
+    if source.order == target.order or value.ndim != len(source.order or target.order):
+        return value
+    return value.transpose(target.order or np.argsort(source.order))
 
 
 def coarser(a: Tensor, b: Tensor) -> Tensor | None:
@@ -54,6 +61,8 @@ def tamed(value: Array | None) -> Array | None:
 def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | None = None) -> Gap:
     """The gap between the value of `a` and that of `b`, other than at `excused` elements."""
     name = b.name or a.name or f"#{a.origin}"
+    if b.order:
+        theirs, b = _laid_out(theirs, b, a), b.like()
     if ours.shape != theirs.shape:
         return Gap(name, np.inf, shapes=(ours.shape, theirs.shape))
     grid = coarser(a, b) or a

@@ -63,7 +63,7 @@ class Noise:
 
     def value(self, tensor: Tensor, heir: Tensor | None = None) -> Array | None:
         """In a shape and range that suit `heir` too. None for what Python cannot feed."""
-        shape = self.shape(heir or tensor)
+        shape = self.shape(heir if heir and not heir.order else tensor)
         dtype, random = tensor.dtype, self.random
         if np.prod(shape, dtype=float) * max(dtype.bits // 8, 8) > 2 * MOST_BYTES:
             return None

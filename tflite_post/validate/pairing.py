@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeGuard
 
-from tflite_post.ir import Graph, Model, Op, Tensor
+from tflite_post.ir import Graph, Model, Op, Shape, Tensor
 from tflite_post.rewrite import Fidelity
 
 Touched = Mapping[int, set[tuple[str, Fidelity]]]
@@ -18,6 +18,23 @@ class Lineage(NamedTuple):
     original: int
     origins: Sequence[int | None]  # for each tensor, the original's that has the same value
     touched: Touched
+    orders: Mapping[int, tuple[int, ...]]  # for a tensor that has that value transposed
+    pinned: Mapping[int, Shape]  # the shapes at which to run the original's inputs
+
+    @classmethod
+    def of(
+        cls, graph: Graph, original: int, touched: Touched, pinned: Mapping[int, Shape]
+    ) -> Lineage:
+        tensors = graph.tensors()
+        orders = {number: tensor.order for number, tensor in enumerate(tensors) if tensor.order}
+        return cls(original, [tensor.origin for tensor in tensors], touched, orders, pinned)
+
+    def apply(self, a: Model, graph: Graph) -> None:
+        """Tell both models, read anew from their files, what a file cannot hold."""
+        for tensor in a.graphs[self.original].inputs:
+            tensor.shape = self.pinned.get(tensor.origin or 0, tensor.shape)
+        for tensor in (*graph.inputs, *graph.outputs):
+            tensor.order = self.orders.get(tensor.origin or 0, ())
 
 
 class Pair:

@@ -112,13 +112,15 @@ class _Side:
 def _excused(stretch: Stretch, size: int, values: Mapping[Tensor, Array]) -> Array | None:
     """Elements that a rewrite may change: no numbers on the way, or saturated if it is lossy."""
     mask = None
-    for tensor in (t for op in stretch.ops_a for t in op.outputs if t is not stretch.a):
+    is_lossy = stretch.fidelity is Fidelity.LOSSY
+    for tensor in (tensor for op in stretch.ops_a for tensor in op.outputs):
         value = values.get(tensor)
-        if value is None or value.size != size:
+        is_judged = tensor is stretch.a and not (is_lossy and tensor.dtype.is_float)
+        if value is None or value.size != size or is_judged:
             continue
         if tensor.dtype.is_float and not is_finite(value):
             here = ~(np.abs(value.astype(np.float32, copy=False)) < OVERFLOWED)
-        elif tensor.quant and tensor.is_quantized and stretch.fidelity is Fidelity.LOSSY:
+        elif tensor.quant and tensor.is_quantized and is_lossy:
             # An end of the range that stands for zero is a RELU, which has to stay.
             here = np.isin(value, [e for e in tensor.dtype.limits if e != tensor.quant.zero_point])
         else:

@@ -22,6 +22,9 @@ class Subject(NamedTuple):
     def needs_own_kernels(self) -> bool:
         return any(map(has_stand_in_kernel, self.graph.ops))
 
+    def load(self) -> None:
+        self.engine.open(self.file, Kernels.BUILTIN).allocate()
+
     def start(self, kernels: Kernels, keep_all: bool = False) -> Whole:
         if kernels is not Kernels.OWN:
             return Whole(self, kernels, keep_all)

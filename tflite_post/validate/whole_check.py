@@ -7,8 +7,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from tflite_post.analysis.kinds import RANDOM
+from tflite_post.analysis.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.errors import UsageError
+from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, Shape, Tensor
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
@@ -42,7 +43,7 @@ class WholeCheck:
         """On the first set of kernels that runs the original."""
         written = sum(tensor.nbytes for op in self.original.graph.ops for tensor in op.outputs)
         for kernels in self._kernel_sets():
-            keep_all = kernels is not Kernels.DEFAULT and written < MOST_BYTES
+            keep_all = written < MOST_BYTES and self._can_keep_all(kernels)
             self.a, self.b = (
                 side.start(kernels, keep_all) for side in (self.original, self.result)
             )
@@ -52,6 +53,20 @@ class WholeCheck:
             if _TOO_SLOW in self.refusal:
                 break
         return None
+
+    def _can_keep_all(self, kernels: Kernels) -> bool:
+        if kernels is Kernels.MICRO:
+            return not any(s.model.get_metadata(MEMORY_PLAN) for s in (self.original, self.result))
+        return kernels is not Kernels.DEFAULT
+
+    def try_loading(self) -> None:
+        """The original may run only at its own input shapes, and the result at none."""
+        try:
+            self.result.load()
+        except RunError as error:
+            with suppress(RunError):
+                self.original.load()
+                self._only_the_first_runs(Kernels.BUILTIN, error)
 
     def summary(self, kernels: Kernels) -> str:
         """What follows "The model" in the report."""
@@ -103,6 +118,8 @@ class WholeCheck:
         try:
             self.b.run(theirs)
         except RunError as error:
+            if self.trials.is_dynamic and not self.trials.samples and self._has_empty_tensor():
+                raise  # a size so small that nothing is left of it says nothing of the result
             self._only_the_first_runs(self.b.kernels, error)
             if self.a.keep_all:  # to find the stretch that is to blame
                 run_stretches(self.differences, self.original.engine, self.a.get)
@@ -115,6 +132,15 @@ class WholeCheck:
         if self.a.keep_all:
             self._compare_inside()
         self._notice_randomness()
+
+    def _has_empty_tensor(self) -> bool:
+        images = (
+            t
+            for op in self.original.graph.ops
+            if op.kind in CONVOLUTIONS | POOLS
+            for t in op.outputs
+        )
+        return any(value is not None and not value.size for value in map(self.a.get, images))
 
     def _only_the_first_runs(self, kernels: Kernels, error: RunError) -> None:
         self.outcome.faults.append(f"Only the first model runs on {kernels.value}: {error}")
