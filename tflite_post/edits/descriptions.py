@@ -22,6 +22,11 @@ class Descriptions:
         }
         # For an input, the arithmetic that is now the caller's; None if it is another thing now.
         self.handed_over: dict[Tensor, Sequence[Affine] | None] = {}
+        self.orders: dict[Tensor, Sequence[int]] = {}
+
+    def hand_over(self, tensor: Tensor, arithmetic: Sequence[Affine] | None) -> None:
+        """Call before an input comes to stand for an inner tensor, and so forgets its order."""
+        self.handed_over[tensor], self.orders[tensor] = arithmetic, tensor.order
 
     def update(self) -> Iterator[str]:
         if not (payload := self.model.get_metadata(NAME)):
@@ -50,14 +55,16 @@ class Descriptions:
         metadata.keep_files_of([table for tensor, (_, table) in old.items() if tensor not in kept])
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():
-            if tensor.order:
-                metadata.permute_dimensions(table, tensor.order)
+            order = self.orders.get(tensor) or tensor.order
+            if list(order) != sorted(order):
+                metadata.permute_dimensions(table, order)
             if steps := self.handed_over.get(tensor):
                 _extend_normalization(metadata, table, steps)
                 metadata.set_stats(table, [])
             elif was.encoding != tensor.encoding and (stats := metadata.stats(table)):
                 metadata.set_stats(table, _converted(stats, was, tensor))
-            if side == "input" and was.dtype is not tensor.dtype in (DType.INT8, DType.INT16):
+            is_signed = tensor.dtype in (DType.INT8, DType.INT16)
+            if side == "input" and is_signed and was.dtype is not tensor.dtype:
                 yield "The Task Library takes images only as uint8 or float32."
 
 

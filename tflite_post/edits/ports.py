@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, TypeAlias
 
 from tflite_post.errors import RequestError, suggest
-from tflite_post.ir import Graph, Model, Tensor
+from tflite_post.ir import Graph, Model, Op, Signature, Tensor
 
 Side: TypeAlias = Literal["input", "output"]
 SIDES: tuple[Side, Side] = ("input", "output")
@@ -16,6 +16,7 @@ class Port(NamedTuple):
     side: Side
     tensor: Tensor
     keys: tuple[str, ...]  # in the graph's signatures
+    is_called: bool = False  # whether an op calls the graph too, and relies on its ends
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -31,15 +32,29 @@ def ends(graph: Graph, side: Side) -> list[Tensor]:
     return graph.inputs if side == "input" else graph.outputs
 
 
+def keyed(signature: Signature, side: Side) -> dict[str, Tensor]:
+    return signature.inputs if side == "input" else signature.outputs
+
+
+def called_graphs(model: Model) -> set[Graph]:
+    return {callee for op in model.ops() for callee in op.options.graphs}
+
+
+def only_reader(tensor: Tensor) -> Op | None:
+    reader = next(iter(tensor.readers), None)
+    return reader if len(tensor.readers) == 1 and isinstance(reader, Op) else None
+
+
 def ports(model: Model, side: Side) -> list[Port]:
     """Those of every graph that users call, in order."""
-    found = []
+    found, called = [], called_graphs(model)
     for graph in model.entries:
         keys: dict[Tensor, list[str]] = {tensor: [] for tensor in ends(graph, side)}
         for signature in model.signatures_of(graph):
-            for key, tensor in (signature.inputs if side == "input" else signature.outputs).items():
+            for key, tensor in keyed(signature, side).items():
                 keys.get(tensor, []).append(key)
-        found += [Port(graph, side, tensor, tuple(dict.fromkeys(k))) for tensor, k in keys.items()]
+        for tensor, own in keys.items():
+            found.append(Port(graph, side, tensor, tuple(dict.fromkeys(own)), graph in called))
     return found
 
 

@@ -1,0 +1,156 @@
+"""Leading casts, reshapes, one-hots, UNIQUEs and constant arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tflite_post.edits.descriptions import Descriptions
+from tflite_post.edits.ports import Port, only_reader, ports
+from tflite_post.errors import RequestError
+from tflite_post.ir import Array, Declared, Model, Op, Tensor
+from tflite_post.rewrite import constant_value
+from tflite_post.views import Affine, Reshape
+
+_CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
+
+
+class _Step(NamedTuple):
+    op: Op
+    x: Tensor
+    out: Tensor
+    words: str  # none for a conversion, which leaves the real numbers as they are
+
+
+def drop_preprocessing(model: Model, descriptions: Descriptions) -> list[str]:
+    notes = []
+    for port in ports(model, "input"):
+        if steps := _leading_steps(port):
+            notes.append(f"For the {port}, the caller must now {'; then '.join(_recipe(steps))}.")
+            descriptions.hand_over(port.tensor, _normalization(steps))
+            _remove(port, steps)
+    if not notes:
+        raise RequestError(
+            "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or "
+            "normalization that alone reads an input."
+        )
+    return notes
+
+
+def _leading_steps(port: Port) -> list[_Step]:
+    if port.is_called:
+        return []
+    steps, end = [], port.tensor
+    while (step := _step_after(end)) and port.graph not in step.out.readers:
+        steps.append(step)
+        end = step.out
+    while steps and steps[-1].op.kind in _CONVERSIONS:  # those are for --input-type to decide
+        steps.pop()
+    return steps
+
+
+def _step_after(x: Tensor) -> _Step | None:
+    op = only_reader(x)
+    if op is None or op.is_opaque:
+        return None
+    if any(tensor is not x and constant_value(tensor) is None for tensor in op.operands):
+        return None
+    used = [tensor for tensor in op.outputs if tensor.readers]
+    words = _in_words(op, x, used[0]) if len(used) == 1 else None
+    return None if words is None else _Step(op, x, used[0], words)
+
+
+def _in_words(op: Op, x: Tensor, out: Tensor) -> str | None:
+    """None for an op that is no preprocessing."""
+    if op.kind in _CONVERSIONS:
+        return None if x.quant and x.quant.per_channel else ""
+    if op.kind == "CAST":
+        return f"cast to {out.dtype.label}"
+    if op.kind == "UNIQUE" and out is op.out:
+        return "keep each value's first occurrence"
+    if op.kind == "UNIQUE":
+        return "number the distinct values from 0, in order of first occurrence"
+    if op.kind == "ONE_HOT" and op.input(0) is x:
+        depth, on, off = (_numbers(constant_value(tensor)) for tensor in op.operands[1:])
+        axis = op.options["axis"]
+        return f"one-hot encode to depth {depth} along axis {axis}, with {on} and {off}"
+    if reshape := Reshape.of(op):
+        return f"reshape to {list(reshape.after)}"
+    affine = Affine.of(op)
+    if not affine or affine.activation != "NONE" or affine.widens:
+        return None
+    product, shift = f"multiply by {_numbers(affine.scale)}", f"add {_numbers(affine.shift)}"
+    if not affine.scales:
+        return shift
+    return f"{product}; then {shift}" if affine.shift.any() else product
+
+
+def _recipe(steps: list[_Step]) -> Iterator[str]:
+    """Arithmetic is told in real numbers, while a cast takes the stored ones."""
+    is_stored = True  # whether the caller has the numbers as the model had them
+    for step in steps:
+        wants_reals = step.op.kind in _CONVERSIONS or bool(Affine.of(step.op))
+        if not Reshape.of(step.op):
+            if step.x.is_quantized and wants_reals == is_stored:
+                yield _conversion("dequantize" if wants_reals else "quantize", step.x)
+            is_stored = not wants_reals
+        if step.words:
+            yield step.words
+    if steps[-1].out.is_quantized and not is_stored:
+        # No numbers, since --input-type may yet change them.
+        yield "quantize, if the input has a scale and zero point"
+
+
+def _conversion(verb: str, tensor: Tensor) -> str:
+    assert tensor.quant is not None
+    scale, zero_point = _numbers(tensor.quant.scales), _numbers(tensor.quant.zero_points)
+    return f"{verb} with scale {scale} and zero point {zero_point}"
+
+
+def _numbers(value: Array | None) -> str:
+    """In full, since the caller has nowhere else to find them."""
+    array = np.asarray(value)
+    listed = ", ".join(map(_number, array.ravel().tolist()))
+    if array.size == 1:
+        return listed
+    if array.shape[-1] == array.size:
+        return f"[{listed}]"
+    return f"[{listed}] (shaped {list(array.shape)})"
+
+
+def _number(value: float) -> str:
+    return str(int(value)) if float(value).is_integer() else str(np.float32(value))
+
+
+def _normalization(steps: list[_Step]) -> list[Affine] | None:
+    """The arithmetic, if metadata can tell all that the steps do by a mean and a deviation."""
+    others = (step.op for step in steps if step.op.kind not in (*_CONVERSIONS, "CAST"))
+    affines = []
+    for affine in map(Affine.of, others):
+        if not affine or not affine.scale.all():
+            return None
+        if any(part.size not in (1, *part.shape) for part in (affine.scale, affine.shift)):
+            return None  # it varies along several axes
+        affines.append(affine)
+    return affines
+
+
+def _remove(port: Port, steps: list[_Step]) -> None:
+    """The input stays the same object, so that its name, place and keys stay."""
+    edge, end = port.tensor, steps[-1].out
+    if end.origin is None:
+        raise RequestError(
+            f"--drop-input-transpose has rewritten the preprocessing of the {port}, so its removal "
+            "cannot be checked. Give --drop-preprocessing in a second run."
+        )
+    for step in steps:
+        port.graph.remove(step.op)
+    edge.dtype, edge.quant, edge.extras = end.dtype, end.quant, end.extras
+    edge.shape, edge.origin = end.shape, end.origin
+    # An order, even the plain one, marks an end as changed where its type and shape stay.
+    edge.order = end.order or tuple(range(len(end.shape or ())))
+    is_declared = end.declared and end.declared.claim == end.shape
+    edge.declared = end.declared if is_declared else Declared.of(end.shape)
+    port.graph.redirect(end, edge)

@@ -1,0 +1,138 @@
+"""A TRANSPOSE at an edge. The ops between it and the edge move to the other layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tflite_post.edits.ports import Port, only_reader, ports
+from tflite_post.errors import RequestError
+from tflite_post.ir import Declared, Graph, Model, Op, Shape, Tensor
+from tflite_post.rewrite import DeclinedError, Fidelity, Proposal
+from tflite_post.rewrite.change import Change
+from tflite_post.rewrite.driver import Log
+from tflite_post.rules.axes import AXES, can_permute, data_inputs, permuted
+from tflite_post.views import Transpose
+
+
+def drop_input_transposes(model: Model, log: Log) -> list[str]:
+    notes = [note for port in ports(model, "input") if (note := _drop_at_input(port, log))]
+    if not notes:
+        raise RequestError("--drop-input-transpose found no input that only a TRANSPOSE reads.")
+    return notes
+
+
+def drop_output_transposes(model: Model, log: Log) -> list[str]:
+    notes = [note for port in ports(model, "output") if (note := _drop_at_output(port, log))]
+    if not notes:
+        raise RequestError("--drop-output-transpose found no output that comes from a TRANSPOSE.")
+    return notes
+
+
+def _drop_at_input(port: Port, log: Log) -> str | None:
+    graph, edge = port.graph, port.tensor
+    chain, end = _chain_after(edge)
+    transposes = _equal_transposes(end)
+    if not transposes or port.is_called:
+        return None
+    if not chain and any(graph in transpose.out.readers for transpose in transposes):
+        return None  # the input would be the output
+    order = transposes[0].order
+    stand_in = edge.like(_transposed(edge.shape or (), order))
+    if not _replayed(chain, stand_in, order):
+        return None
+
+    graph.redirect(edge, edge.like(edge.shape))  # the old ops keep the old layout until they go
+    _reorder(edge, order)
+    value = _replayed(chain, edge, order) or edge
+    proposal = Proposal(transposes[0].op, {transpose.out: value for transpose in transposes})
+    _commit(graph, proposal, log, "drop_input_transpose")
+    return f"For the {port}, the caller must now transpose by {list(order)}."
+
+
+def _drop_at_output(port: Port, log: Log) -> str | None:
+    graph, edge = port.graph, port.tensor
+    chain, start = _chain_before(edge)
+    transpose = Transpose.behind(start)
+    if not transpose or len(edge.readers) > 1 or port.is_called:
+        return None
+    if not chain and (not transpose.x.producer or graph in transpose.x.readers):
+        return None  # one tensor would be two of the model's ends
+    inverse = tuple(np.argsort(transpose.order).tolist())
+    value = _replayed(chain, transpose.x, inverse)
+    if not value:
+        return None
+
+    _reorder(edge, inverse)
+    last = chain[-1] if chain else transpose.op
+    _commit(graph, Proposal(last, {edge: value}), log, "drop_output_transpose")
+    return f"For the old {port}, the caller must now transpose by {list(transpose.order)}."
+
+
+def _chain_after(tensor: Tensor) -> tuple[list[Op], Tensor]:
+    """The passable ops that alone follow a tensor, and the last one's result."""
+    chain = []
+    while (op := only_reader(tensor)) and _is_passable(op):
+        chain.append(op)
+        tensor = op.out
+    return chain, tensor
+
+
+def _chain_before(tensor: Tensor) -> tuple[list[Op], Tensor]:
+    """The passable ops that lead to nothing but a tensor, and what the first one reads."""
+    chain: list[Op] = []
+    while (op := tensor.producer) and _is_passable(op) and len(tensor.readers) == 1:
+        chain.insert(0, op)
+        (tensor,) = data_inputs(op)
+    return chain, tensor
+
+
+def _is_passable(op: Op) -> bool:
+    """Whether it takes one tensor to another of the same rank, and could in another layout."""
+    if op.kind not in AXES or op.is_opaque or len(op.outputs) > 1:
+        return False
+    ranks = [len(tensor.shape or ()) for tensor in data_inputs(op)]
+    return ranks == [len(op.out.shape or ())]
+
+
+def _equal_transposes(tensor: Tensor) -> list[Transpose]:
+    """Its readers, if all are transposes by one order."""
+    ops = (reader for reader in tensor.readers if isinstance(reader, Op))
+    found = [transpose for op in ops if (transpose := Transpose.of(op))]
+    orders = {tuple(transpose.order) for transpose in found}
+    return found if len(found) == len(tensor.readers) and len(orders) == 1 else []
+
+
+def _replayed(chain: list[Op], value: Tensor, order: Sequence[int]) -> Tensor | None:
+    """The chain's result in the new layout, from new ops, if each can work in it."""
+    if not all(can_permute(op, order) for op in chain):
+        return None
+    try:
+        for op in chain:
+            moved = dict.fromkeys(data_inputs(op), value)
+            (value,), _ = permuted(op, order, moved.__getitem__)
+    except DeclinedError:
+        return None
+    return value
+
+
+def _transposed(shape: Shape, order: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in order)
+
+
+def _reorder(edge: Tensor, order: Sequence[int]) -> None:
+    stored = edge.stored_shape
+    placeholder = _transposed(stored, order) if len(stored) == len(order) else None
+    edge.shape = _transposed(edge.shape or (), order)
+    edge.declared = Declared.of(edge.shape, placeholder)
+    edge.order = _transposed(edge.order, order) if edge.order else tuple(order)
+
+
+def _commit(graph: Graph, proposal: Proposal, log: Log, name: str) -> None:
+    change = Change(graph, proposal)
+    change.commit()
+    graph.sort()
+    # A float kernel's last bit can depend on where an element lies.
+    rounds = any(op.out.dtype.is_float and op.kind != "DEQUANTIZE" for op in change.new_ops)
+    log.record(name, Fidelity.ROUNDING if rounds else Fidelity.EXACT, graph, change.old_ops)
