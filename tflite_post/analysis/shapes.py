@@ -164,11 +164,9 @@ def _transpose_conv(op: Op, shapes: Sequence[Shape]) -> Shape:
             stride = op.options[f"stride_{axis}"]
             _agree(given, window_count(size, cells, stride, op.options["padding"]))
     count = weights[0 if rank == 4 else 3]
-    return (
-        _agree(batch, x[0]) if batch == -1 else batch,
-        *spatial,
-        _channels(op, _agree(count, depth)),
-    )
+    if -1 not in (batch, x[0]) and batch != x[0]:
+        raise ValueError(f"its output is made for a batch of {batch}")
+    return (_agree(batch, x[0]), *spatial, _channels(op, _agree(count, depth)))
 
 
 @_for(kinds.POOLS)

@@ -8,11 +8,17 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes
+from tflite_post.analysis.kinds import kinds
 from tflite_post.edits.ports import Port, named, ports
 from tflite_post.errors import RequestError
 from tflite_post.ir import Declared, Graph, Model, Op, Shape, Tensor, is_static
 
 _MOST_NAMED = 5
+_CONVS = kinds("CONV_2D DEPTHWISE_CONV_2D")
+_RECURRENT = kinds(
+    """LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN
+    BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN"""
+)
 
 
 class Pins:
@@ -22,33 +28,46 @@ class Pins:
         self.model = model
         self.shapes: dict[Graph, dict[int, Shape]] = {}  # by input of the original
         self._old_faults: Mapping[Op, str] = {}
-        self._flattening: list[Op] = []
+        self._flattening: set[Op] = set()
+        self._depths: dict[Op, int] = {}  # the channels that each convolution is made for
+        self._spoilt: dict[Tensor, tuple[Op, str]] = {}  # by a fault that a cut may yet remove
+        self._batch: int | None = None
+        self._single: set[Tensor] = set()  # what had a first axis of 1
 
     def pin(self, batch: int | None, by_name: Mapping[str, Shape]) -> Iterator[str]:
         """An empty name stands for the only input."""
         inputs = ports(self.model, "input")
         wanted = self._batched(inputs, batch) if batch else {}
-        if batch and not wanted:
-            yield "No input has a batch axis to set."
+        if batch and not wanted and not by_name:
+            yield "--batch found no first axis that is dynamic or 1; --input-shape sets any other."
+        self._batch = batch if wanted else None
+        given: dict[Port, Shape] = {}
         for name, shape in by_name.items():
-            if not name and len(inputs) != 1:
+            for port in self._named(inputs, name):
+                if given.setdefault(port, _fitted(port, shape)) != shape:
+                    raise RequestError(f"the {port} is given two shapes.")
+        self._set(wanted | given)
+
+    def _named(self, inputs: list[Port], name: str) -> list[Port]:
+        if not name:
+            if len(inputs) != 1:
                 raise RequestError(
                     "--input-shape needs NAME=SHAPE, as the model has several inputs."
                 )
-            for port in named(inputs, name, "input") if name else inputs:
-                wanted[port] = _fitted(port, shape, wanted.get(port, port.tensor.shape))
-        self._set({port.tensor: (port.graph, shape) for port, shape in wanted.items()})
-        for tensor in (t for op in self.model.ops() for t in op.operands if t.is_variable):
-            if batch and tensor.shape and tensor.shape[0] == -1:
-                tensor.shape = (batch, *tensor.shape[1:])
+            return inputs
+        is_result = any(out.name == name for op in self.model.ops() for out in op.outputs)
+        if is_result and not any(name in port.names for port in inputs):
+            raise RequestError(
+                f"--input-shape goes by the inputs of the uncut model, and '{name}' is none. "
+                "Pin those, or cut first and pin it in a second run."
+            )
+        return named(inputs, name, "input")
 
     def pin_to_stored(self) -> Iterator[str]:
         """For TFLite Micro, which runs a model at the placeholders in its file."""
         if any(op.kind == "SHAPE" for op in self.model.ops()):
             dynamic = [p for p in ports(self.model, "input") if not is_static(p.tensor.shape)]
-            self._set(
-                {p.tensor: (p.graph, tuple(map(abs, p.tensor.stored_shape))) for p in dynamic}
-            )
+            self._set({port: tuple(map(abs, port.tensor.stored_shape)) for port in dynamic})
             yield from (
                 f"The {p} is pinned to {list(p.tensor.shape or ())}, as TFLite Micro runs it."
                 for p in dynamic
@@ -64,30 +83,62 @@ class Pins:
             and shape[0] in ((-1,) if port.graph in dynamic else (1, batch))
         }
 
-    def _set(self, wanted: Mapping[Tensor, tuple[Graph, Shape]]) -> None:
-        if wanted and not self.shapes:
-            self._old_faults = analyze(self.model)
-            self._flattening = [op for op in self.model.ops() if _keeps_samples_apart(op)]
-        for tensor, (graph, shape) in wanted.items():
+    def _set(self, wanted: Mapping[Port, Shape]) -> None:
+        if not wanted:
+            return
+        if not self.shapes:
+            self._remember()
+        for port, shape in wanted.items():
+            graph, tensor = port.graph, port.tensor
             if shape != tensor.shape:
                 tensor.shape = shape
                 graph.edits += 1
             original = np.take(shape, np.argsort(tensor.order)).tolist() if tensor.order else shape
             if tensor.origin is not None:
                 self.shapes.setdefault(graph, {})[tensor.origin] = tuple(original)
+        self._spoilt = _downstream(self.model, self._faults())
+
+    def _remember(self) -> None:
+        """What held at the old shapes."""
+        self._old_faults = analyze(self.model)
+        ops = list(self.model.ops())
+        self._flattening = set(filter(_keeps_samples_apart, ops))
+        self._depths = {op: _depth(op) for op in ops if op.kind in _CONVS and not op.is_opaque}
+        self._single = {t for op in ops for t in op.outputs if (t.shape or ())[:1] == (1,)}
+
+    def _faults(self) -> dict[Op, str]:
+        """Carries the shapes through, and returns the ops that cannot follow, in order."""
+        found = analyze(self.model)
+        faults = {}
+        for op in (op for op in self.model.ops() if op not in self._old_faults):
+            if fault := found.get(op) or self._misuse(op) or _fit_state(op):
+                faults[op] = fault
+        return faults
+
+    def _misuse(self, op: Op) -> str | None:
+        """A kernel accepts these shapes, and computes something else with them."""
+        if op in self._flattening:
+            is_known = is_static(op.input(0).shape) and is_static(op.out.shape)
+            if is_known and not _keeps_samples_apart(op):
+                return "its fixed size would mix the elements of different samples"
+        depth = self._depths.get(op, -1)
+        if depth != -1 and (op.input(0).shape or (-1,))[-1] not in (-1, depth):
+            return f"its weights are made for {depth} channels"
+        return None
 
     def require_consistent(self) -> None:
         if not self.shapes:
             return
-        faults = {op: why for op, why in analyze(self.model).items() if op not in self._old_faults}
-        present = set(self.model.ops())
-        for op in self._flattening:
-            is_known = is_static(op.input(0).shape) and is_static(op.out.shape)
-            if op in present and is_known and not _keeps_samples_apart(op):
-                faults[op] = "its fixed size would mix the elements of different samples"
-        for op in (op for op in self.model.ops() if op in faults):
+        inputs = (port.tensor for port in ports(self.model, "input"))
+        before_cut = [self._spoilt[tensor] for tensor in inputs if tensor in self._spoilt]
+        for op, fault in before_cut:
             raise RequestError(
-                f"{op} cannot follow the new input shape: {faults[op]}. "
+                f"{op}, before the cut, cannot follow the new input shape: {fault}. "
+                "Cut first, and pin the shape in a second run."
+            )
+        for op, fault in self._faults().items():
+            raise RequestError(
+                f"{op} cannot follow the new input shape: {fault}. "
                 "Convert the model at that size, or cut it before this op with --outputs."
             )
 
@@ -101,6 +152,9 @@ class Pins:
                 if tensor.declared is None or tensor.declared.claim != tensor.shape:
                     tensor.declared = _redeclared(tensor)
             declare_new_shapes(graph)
+        for port in ports(self.model, "output") if self._batch not in (None, 1) else ():
+            if port.tensor in self._single and (port.tensor.shape or ())[:1] == (1,):
+                yield f"The {port} does not follow the batch: its first axis is still 1."
         causes = list(self._causes())
         yield from causes[:_MOST_NAMED]
         if len(causes) > _MOST_NAMED:
@@ -131,12 +185,45 @@ def _redeclared(tensor: Tensor) -> Declared | None:
     )
 
 
-def _fitted(port: Port, shape: Shape, present: Shape | None) -> Shape:
-    if present and len(present) != len(shape):
+def _fitted(port: Port, shape: Shape) -> Shape:
+    if (present := port.tensor.shape) and len(present) != len(shape):
         raise RequestError(
             f"the {port} has the shape {list(present)}, so it takes {len(present)} sizes."
         )
     return shape
+
+
+def _downstream(model: Model, faults: Mapping[Op, str]) -> dict[Tensor, tuple[Op, str]]:
+    """Each tensor that is computed from a faulty op, with the first such op and its fault."""
+    spoilt: dict[Tensor, tuple[Op, str]] = {}
+    for op in model.ops() if faults else ():
+        causes = [spoilt[tensor] for tensor in op.operands if tensor in spoilt]
+        if causes or op in faults:
+            spoilt |= dict.fromkeys(op.outputs, causes[0] if causes else (op, faults[op]))
+    return spoilt
+
+
+def _depth(conv: Op) -> int:
+    """With a multiple of these channels, it would become a grouped convolution."""
+    depth, taken = ((conv.input(at).shape or (-1,))[-1] for at in (0, 1))
+    if depth != -1:
+        return depth
+    return taken if conv.kind == "CONV_2D" else -1
+
+
+def _fit_state(op: Op) -> str | None:
+    """Give a recurrent op's dynamic state its batch. Returns a fault if that is fixed otherwise."""
+    if op.kind not in _RECURRENT or not (x := op.input(0).shape):
+        return None
+    batch = x[1] if op.options.get("time_major") and len(x) == 3 else x[0]
+    for state in (tensor for tensor in op.operands if tensor.is_variable):
+        if batch == -1 or not state.shape or len(state.shape) != 2:
+            continue
+        if state.shape[0] == -1:
+            state.shape = (batch, state.shape[1])
+        elif state.shape[0] != batch:
+            return f"its state is made for a batch of {state.shape[0]}"
+    return None
 
 
 def _keeps_samples_apart(op: Op) -> bool:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from tflite_post.analysis.arithmetic import REARRANGING, rearrange
 from tflite_post.analysis.kinds import data_position
 from tflite_post.analysis.operands import ints
+from tflite_post.analysis.quantization import to_stored
 from tflite_post.analysis.ranges import value_range
 from tflite_post.ir import Array, DType, Graph, Op, Tensor, is_static
 from tflite_post.rewrite import (
@@ -24,7 +27,7 @@ from tflite_post.rewrite import (
 )
 from tflite_post.rewrite.build import can_spell
 from tflite_post.runtime import pieces, sandbox
-from tflite_post.views import keeps_shape, uniform
+from tflite_post.views import Affine, keeps_shape, uniform
 
 _UNPACKING = ("DEQUANTIZE", "DENSIFY")
 _JOINING = frozenset(("CONCATENATION", "PACK"))
@@ -148,6 +151,29 @@ def fold_shape_operand(reshape: ComputedReshape) -> Tensor:
     shape = reshape.out.shape
     require(can_spell(shape), "several sizes are dynamic; --batch or --input-shape can pin them")
     return redo(reshape.op, {1: shape})
+
+
+@rule(Fidelity.ROUNDING)
+def fold_zero_product(product: Affine) -> Proposal | None:
+    """logistic(x) * zeros  =>  zeros, as where an unrolled LSTM gates its first state"""
+    out = product.out
+    if product.op.kind != "MUL" or product.scale.any() or product.constant.shape != out.shape:
+        return None
+    if out.dtype.is_float:
+        low, high = value_range(product.x)
+        require(np.isfinite([low, high]).all(), "an infinite factor would give NaN")
+    zeros = to_stored(np.zeros(product.scale.shape), out)
+    is_exact = not out.dtype.is_float  # a float zero has a sign
+    return Proposal(product.op, {out: Tensor.constant(zeros, out.quant)}, is_exact)
+
+
+@rule(Fidelity.LOSSY)
+def remove_quantized_zero_sum(total: Affine) -> Tensor | None:
+    """x + zeros, at the scale of x  =>  x"""
+    if not total.out.is_quantized or total.scales or total.shift.any():
+        return None
+    is_plain = total.activation == "NONE" and not total.widens
+    return total.x if is_plain and total.x.encoding == total.out.encoding else None
 
 
 class Select(View):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from tflite_post.analysis import kinds as families
-from tflite_post.ir import Shape, Tensor
+from tflite_post.ir import Activation, Shape, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
@@ -18,6 +18,8 @@ from tflite_post.rewrite import (
     rule,
 )
 from tflite_post.rules.pads import pad_after
+from tflite_post.rules.quantization import Requantize, Rescaler
+from tflite_post.rules.saturation import merged_activation
 from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, Trail, trails
 
 V = TypeVar("V", bound=View)
@@ -113,6 +115,23 @@ def merge_reshapes_across_pad(first: Reshape, pad: Pad, last: Reshape) -> Tensor
     is_restored = first.before == shape and not first.may_trade_sizes
     x = first.x if is_restored else reshape(first.x, shape)
     return redo(pad.op, {0: x, 1: amounts})
+
+
+@rule(Fidelity.LOSSY)
+def fold_requantize_across_reshape(
+    producer: Rescaler, move: Reshape, requantize: Requantize
+) -> Tensor | None:
+    """conv -> reshape -> quantize  =>  conv, at the new scale -> reshape
+
+    A RELU that changes the scale goes the same way, as after a dilated Conv1D.
+    """
+    if move.x.encoding != move.out.encoding:
+        return None
+    require_unshared(producer.out, move.out)
+    kind = requantize.op.kind
+    name = merged_activation(producer, requantize.out, "NONE" if kind == "QUANTIZE" else kind)
+    y = redo(producer.op, like=requantize.out, fused_activation_function=Activation[name].value)
+    return redo(move.op, {0: y}, like=y) if move.op.kind == "RESHAPE" else reshape(y, move.after)
 
 
 @rule(Fidelity.EXACT)
