@@ -39,18 +39,31 @@ _THEMES = [
     "constant reshape_by_shape select twin noop gather",
     "residual joined_layers clamped_pool complement flattened broadcast",
 ]
+_RESTRICTIONS = [
+    *[{"target": "micro"}] * 3,
+    *({"runtime": release} for release in ("1.14", "2.2", "2.8", "2.12")),
+    {"explicit_broadcast": True},
+    {"explicit_broadcast": True, "runtime": "2.4"},
+    {"explicit_broadcast": True, "target": "micro"},
+]
 
 
 def random_case(seed):
     """A model's bytes, and options for `optimize`."""
     grower = _Grower(seed)
     options = {
-        "target": grower.pick("portable", "litert", "litert", "micro"),
+        "target": grower.pick("portable", "litert", "litert", "portable"),
         "lossy": grower.chance(0.4),
     }
     if grower.chance(0.15):  # no rule may count on another having run first
         options["skip"] = grower.pick(*RULES).family
     return grower.grow(), options
+
+
+def random_fitting_case(seed):
+    """The same model, with options that ask something of the ops that it has."""
+    model, options = random_case(seed)
+    return model, options | _RESTRICTIONS[seed % len(_RESTRICTIONS)]
 
 
 class _Grower:

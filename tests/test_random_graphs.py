@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from tests.nets import Net
-from tests.random_graphs import random_case
-from tests.rewrite.promises import check
+from tests.random_graphs import random_case, random_fitting_case
+from tests.rewrite.promises import check, check_fitting
+from tflite_post import RequestError
 from tflite_post.ir import Tensor
 from tflite_post.rewrite import Fidelity, View, redo, rule
 from tflite_post.rules import RULES
 
 SEEDS = range(1000)
+FITTING_SEEDS = range(400)
 
 
 @cache
@@ -27,9 +29,26 @@ def test_a_random_graph_keeps_every_promise(seed):
 
 def test_nearly_all_graphs_run_and_nearly_all_rules_fire():
     reports = [report for report in map(report_on, SEEDS) if report is not None]
-    idle = {rule.name for rule in RULES} - {name for r in reports for name, _, _ in r.fired}
+    builtin = {rule.name for rule in RULES if rule.family not in ("flex", "larq")}
+    idle = builtin - {name for r in reports for name, _, _ in r.fired}
     assert len(reports) > 0.95 * len(SEEDS)
-    assert len(idle) < 0.1 * len(RULES), idle
+    assert len(idle) < 0.1 * len(builtin), idle
+
+
+@cache
+def fitting_of(seed):
+    return check_fitting(*random_fitting_case(seed))
+
+
+@pytest.mark.parametrize("seed", FITTING_SEEDS)
+def test_a_random_graph_is_fitted_or_refused_with_a_list(seed):
+    fitting_of(seed)
+
+
+def test_most_graphs_can_be_fitted():
+    outcomes = [*map(fitting_of, FITTING_SEEDS)]
+    failures = sum(outcome is None or isinstance(outcome, RequestError) for outcome in outcomes)
+    assert failures < 0.25 * len(outcomes)
 
 
 def test_a_seed_always_gives_the_same_graph():

@@ -1,5 +1,6 @@
 """What must hold for any model and options, judged by plain interpreters."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -7,8 +8,11 @@ import tflite
 
 import tflite_post
 from tests import oracle
+from tflite_post.analysis.inference import analyze
+from tflite_post.analysis.targets import Target, broadcasts
 from tflite_post.format import read, write
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.options import runtime_release
 from tflite_post.rewrite import constant_value
 from tflite_post.rewrite.build import options_for
 
@@ -31,9 +35,7 @@ def check(original, options):
     if options["target"] == "portable":
         before, after = _versions(original), _versions(result)
         assert all(after.get(kind, 0) <= before[kind] for kind in before), "a version rose"
-    again = tflite_post.optimize(result, no_validate=True, explain=True, **options)
-    assert not again.report.fired, f"a second run fired {again.report.fired[0][0]}"
-    assert bytes(again) == result, "a second run gave other bytes"
+    assert_settled(result, options)
 
     for inputs, expected in runs:
         _compare(
@@ -43,14 +45,69 @@ def check(original, options):
         # XNNPACK does not always resize an output.
         if [one.size for one in delegated] == [one.size for one in expected]:
             # A rewrite moves ops in and out of the delegate, whose kernels round in their own way.
-            is_quantized = any(t.is_quantized for t in read(original).graphs[0].tensors())
-            fidelity = "lossy" if is_quantized or report.fidelity == "lossy" else "rounding"
+            is_coarse = _is_quantized(original) or report.fidelity == "lossy"
+            fidelity = "lossy" if is_coarse else "rounding"
             found = oracle.run(result, inputs, xnnpack=True)
             _compare(original, inputs, [expected, delegated], found, fidelity, "XNNPACK")
     return report
 
 
-def plain_runs(model):
+def check_fitting(original, options):
+    """As `check`, for options that may add ops, or be refused: that gives the error."""
+    is_micro = options.get("target") == "micro"
+    runs = plain_runs(original, (1,) if is_micro else _DYNAMIC_SIZES)  # it has the placeholders
+    if not runs:
+        return None
+    try:
+        result = tflite_post.optimize(original, **options)
+    except tflite_post.RequestError as error:
+        if not re.search(r"[A-Z_0-9]+ \(\d+ ops?\): ", str(error)):
+            raise
+        return error
+    report, result = result.report, bytes(result)
+
+    assert report.check.verdict in ("identical", "within tolerance"), report
+    assert options.get("lossy") or report.fidelity != "lossy", "it is lossy unasked"
+    assert _ports(result) == _ports(original), "an input or output changed"
+    assert not misfits(result, options)
+    if not options.get("explicit_broadcast"):
+        assert_settled(result, options)
+    for inputs, expected in runs:
+        found = oracle.run(result, inputs)
+        _compare(original, inputs, [expected], found, report.fidelity, "builtin")
+        if is_micro:
+            _compare_on_micro(result, inputs, found)
+    return report
+
+
+def misfits(content, options):
+    """The ops that lie outside what the options ask for."""
+    model = read(content)
+    analyze(model)
+    target = Target(model, options.get("target"), runtime_release(options.get("runtime")))
+    is_strict = options.get("explicit_broadcast")
+    return [op for op in model.ops() if target.misfit(op) or (is_strict and broadcasts(op))]
+
+
+def assert_settled(result, options):
+    again = tflite_post.optimize(result, no_validate=True, explain=True, **options)
+    assert not again.report.fired, f"a second run fired {again.report.fired[0][0]}"
+    assert bytes(again) == result, "a second run gave other bytes"
+
+
+def _compare_on_micro(model, inputs, expected):
+    """Its kernels round in their own way."""
+    found = oracle.run_micro(model, inputs, len(expected))
+    found = [ours.reshape(theirs.shape) for ours, theirs in zip(found, expected, strict=True)]
+    fidelity = "lossy" if _is_quantized(model) else "rounding"
+    _compare(model, inputs, [expected], found, fidelity, "TFLite Micro")
+
+
+def _is_quantized(model):
+    return any(tensor.is_quantized for tensor in read(model).graphs[0].tensors())
+
+
+def plain_runs(model, sizes=_DYNAMIC_SIZES):
     """Inputs and outputs at each dynamic size that the builtin kernels take and get right.
 
     Behind a reshape, LiteRT may compute in place over a tensor that is still to be read. It does
@@ -61,7 +118,7 @@ def plain_runs(model):
     inner = [t for op in graph.ops for t in op.outputs if t not in graph.outputs]
     graph.set_outputs([*graph.outputs, *inner])
     exposed = bytes(write(exposed))
-    feeds = [oracle.random_inputs(model, size, size) for size in _DYNAMIC_SIZES]
+    feeds = [oracle.random_inputs(model, size, size) for size in sizes]
     return [
         (inputs, outputs)
         for inputs in feeds

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tflite_post.analysis.features import features, holds
-from tflite_post.analysis.kinds import data_position
+from tflite_post.analysis.kinds import BINARY, data_position
 from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.versions import (
     Runtime,
@@ -18,6 +18,7 @@ from tflite_post.analysis.versions import (
 from tflite_post.ir import Model, Op
 
 ALWAYS_PORTABLE = (1, 14, 0)
+_OUTSIDE_BUFFERS_SINCE = (2, 14, 0)
 _SIGNAL_OPS = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
     FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
 MICRO_CUSTOM_OPS = {
@@ -37,6 +38,17 @@ def runs_on_micro(op: Op) -> bool:
     return any(holds(condition, found) for condition in conditions)
 
 
+def is_known_to_micro(kind: str) -> bool:
+    """Whether TFLite Micro has a kernel for a builtin op, in any form."""
+    return kind in ROWS and ROWS[kind][2] != "-"
+
+
+def broadcasts(op: Op) -> bool:
+    """The slopes of PRELU do not count: they are its weights."""
+    is_elementwise = (op.kind in BINARY and op.kind != "PRELU") or op.kind == "SELECT_V2"
+    return is_elementwise and len({tensor.shape for tensor in op.operands}) > 1
+
+
 def describe(op: Op) -> str:
     """An op's kind with the type of its data."""
     x = op.optional_input(data_position(op.kind))
@@ -46,7 +58,14 @@ def describe(op: Op) -> str:
 class Target:
     """Decides which new ops a rewrite of `model` may bring in."""
 
-    def __init__(self, model: Model, name: str, runtime: Runtime | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        name: str,
+        runtime: Runtime | None = None,
+        explicit_broadcast: bool = False,
+    ) -> None:
+        self.explicit_broadcast = explicit_broadcast
         self.name = name
         self.runtime = runtime
         self._newest_runtime = max(oldest_runtime(model), ALWAYS_PORTABLE)
@@ -63,19 +82,23 @@ class Target:
         """Whether it asks something of the ops that the model already has."""
         return self.name == "micro" or self.runtime is not None
 
+    @property
+    def loads_outside_buffers(self) -> bool:
+        is_old = self.runtime is not None and self.runtime < _OUTSIDE_BUFFERS_SINCE
+        return self.name != "micro" and not is_old
+
     def misfit(self, op: Op) -> str | None:
-        """Why an op cannot run there, if it cannot. A custom op is the user's to provide."""
+        """Why an op cannot run there, if it cannot. On LiteRT, users provide the custom ops."""
         if self.runtime and not op.is_custom:
             if (needs := needed_runtime(op)) is None:
                 return f"we know no release that has its version {op.version}"
             if needs > self.runtime:
                 return f"it needs runtime {format_runtime(needs)}"
-        if self.name == "micro" and not (runs_on_micro(op) or op.label in MICRO_CUSTOM_OPS):
-            has_some = op.kind in ROWS and ROWS[op.kind][2] != "-"
-            return (
-                f"TFLite Micro has no kernel for {'these types or options' if has_some else 'it'}"
-            )
-        return None
+        if self.name != "micro" or runs_on_micro(op) or op.label in MICRO_CUSTOM_OPS:
+            return None
+        if is_known_to_micro(op.kind):
+            return "TFLite Micro has no kernel for these types or options"
+        return "TFLite Micro has no kernel for it"
 
     def version_for(self, op: Op, replaced: Sequence[Op]) -> int:
         """An op that needs no more than the one it replaces keeps that one's version."""
@@ -89,6 +112,8 @@ class Target:
         """Why `op` may not take the place of the ops in `replaced`, if it may not."""
         if op.is_custom:
             return None  # rules bring in none that the model does not have
+        if self.explicit_broadcast and broadcasts(op) and not any(map(broadcasts, replaced)):
+            return f"{op.kind} would broadcast, which --explicit-broadcast rules out"
         alike = [old for old in replaced if old.kind == op.kind]
         needs = first_runtime(op.kind, op.version) or self._newest_runtime
         named = f"{op.kind} version {op.version}"

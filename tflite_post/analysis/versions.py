@@ -3,17 +3,37 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import groupby, zip_longest
 from typing import NamedTuple, TypeAlias
 
 from tflite_post.analysis.features import features, holds
 from tflite_post.analysis.operator_table import ROWS
-from tflite_post.ir import Model, Op
+from tflite_post.ir import DType, Model, Op
 
 Runtime: TypeAlias = tuple[int, ...]
 """A TFLite release, such as (2, 12, 0)."""
 
 _UNKNOWN_CONDITION = "?"
-_PER_CHANNEL_FULLY_CONNECTED = (2, 10, 0)  # earlier releases load it, and give wrong results
+
+# What no version tells. Earlier releases refuse these, abort, or give wrong results.
+# Each is a lower bound: 2.15 stands for some release after 2.14.
+_LATE_FORMS: dict[str, dict[str, Runtime]] = {
+    "ADD": {"rank5+general_broadcast": (2, 14, 0)},
+    "BATCH_MATMUL": {"rank5": (2, 10, 0)},
+    "DIV": {"rank6+broadcast": (2, 15, 0)},
+    "FULLY_CONNECTED": {"per_channel": (2, 10, 0), "blockwise": (2, 19, 0)},
+    "MUL": {"rank5+general_broadcast": (2, 15, 0)},
+    "SUB": {"rank6+broadcast": (2, 15, 0)},
+    "SUM": {"int8/uint8+quantized+!requantizes": (2, 14, 0)},
+    "TRANSPOSE_CONV": {"hybrid": (2, 15, 0)},
+}
+_LATE_TYPES: dict[DType, Runtime] = {
+    DType.UINT16: (2, 9, 0),
+    DType.INT4: (2, 11, 0),
+    DType.BFLOAT16: (2, 15, 0),
+    DType.INT2: (2, 21, 0),
+    DType.UINT4: (2, 21, 0),
+}
 
 
 class _Version(NamedTuple):
@@ -66,10 +86,25 @@ def first_runtime(kind: str, version: int) -> Runtime | None:
 def needed_runtime(op: Op) -> Runtime | None:
     """The first release that computes a builtin op rightly, whatever version it states."""
     releases = [first_runtime(op.kind, version) for version in (op.version, required_version(op))]
-    weights = op.optional_input(1) if op.kind == "FULLY_CONNECTED" else None
-    if weights and weights.quant and weights.quant.per_channel:
-        releases.append(_PER_CHANNEL_FULLY_CONNECTED)
-    return max(filter(None, releases)) if releases[0] else None
+    if releases[0] is None:
+        return None
+    releases += (_LATE_TYPES.get(tensor.dtype) for tensor in (*op.operands, *op.outputs))
+    if forms := _LATE_FORMS.get(op.kind):
+        found = features(op)
+        if "broadcast" in found and not _has_quick_broadcast(op):
+            found.add("general_broadcast")
+        releases += (release for form, release in forms.items() if holds(form, found))
+    return max(filter(None, releases))
+
+
+def _has_quick_broadcast(op: Op) -> bool:
+    """ADD and MUL take any rank where each side is widened along one run of axes at most."""
+    if op.input(0).dtype not in (DType.FLOAT32, DType.INT8, DType.UINT8):
+        return False
+    a, b = (reversed(op.input(side).shape or ()) for side in (0, 1))
+    axes = [(m == 1, n == 1) for m, n in zip_longest(a, b, fillvalue=1) if (m, n) != (1, 1)]
+    runs = [narrow for narrow, _ in groupby(axes) if any(narrow)]
+    return len(runs) == len(set(runs))
 
 
 def oldest_runtime(model: Model) -> Runtime:

@@ -4,25 +4,40 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
-from tflite_post.analysis.targets import Target, describe
+from tflite_post.analysis.inference import infer
+from tflite_post.analysis.targets import Target, broadcasts, describe
 from tflite_post.analysis.versions import is_overstated, required_version
-from tflite_post.edits.lowerings import LOWERINGS, Lowering, broadcasts, make_broadcast_explicit
+from tflite_post.edits.lowerings import LOWERINGS, Lowering, fidelity_of, make_broadcast_explicit
 from tflite_post.errors import RequestError
-from tflite_post.ir import Graph, Model, Op, Tensor
-from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, known, require
+from tflite_post.ir import Graph, Model, Op, Tensor, is_static
+from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, emit, known, require
+from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
+from tflite_post.rewrite.sensitivity import Sensitivity
 
-_OUTSIDE_WEIGHTS_SINCE = (2, 14, 0)
 _MOST_STEPS = 4  # from an op to its equivalent, and on to the equivalents of that one's ops
 _MOST_LISTED = 12
+_MOST_BYTES_INSIDE = 2**31 - 1
+_NEEDS_LOSSY = "its equivalent could move a quantized value, which --lossy allows"
+_NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives"
+
+
+class _Route(NamedTuple):
+    """A way into the target: a lowering, and what it comes to with those of its new ops."""
+
+    first: Lowering
+    fidelity: Fidelity
+    steps: int
 
 
 class Fitter:
     def __init__(self, model: Model, target: Target, lossy: bool, log: Log) -> None:
         self.model, self.target, self.lossy, self.log = model, target, lossy, log
-        self.failures: Counter[str] = Counter()
+        self.failures: Counter[tuple[str, str]] = Counter()
 
     def fit(self, may_edit: bool) -> Iterator[str]:
         """Raises RequestError with every op that has no equivalent."""
@@ -30,99 +45,168 @@ class Fitter:
             return
         for graph in self.model.graphs:
             for op in list(graph.ops):
-                if op in graph.ops:
-                    self._fit(graph, op, may_edit)
+                self._fit(graph, op, may_edit)
             graph.sort()
-        self._raise(f"the model does not fit {self.target}")
-        yield from self._move_buffers_inside()
+        self._raise_failures(f"the model does not fit {self.target}")
+        if self.target.name == "micro" and may_edit:
+            yield from self._store_shapes()
+        if not self.target.loads_outside_buffers:
+            yield from self._move_buffers_inside()
 
     def make_broadcasts_explicit(self) -> Iterator[str]:
         for graph in self.model.graphs:
-            for op in [op for op in graph.ops if broadcasts(op)]:
-                try:
-                    require(not op.is_opaque, "the shape of an input is unknown")
-                    self._apply(graph, op, make_broadcast_explicit)
-                except DeclinedError as reason:
-                    self.failures[f"{op.label}: {reason}"] += 1
+            for op in filter(broadcasts, list(graph.ops)):
+                self._widen(graph, op)
             graph.sort()
-        self._raise("not every broadcast can be made explicit")
+        self._raise_failures("not every broadcast can be made explicit")
         yield "No elementwise op broadcasts now."
 
+    def _widen(self, graph: Graph, op: Op) -> None:
+        try:
+            require(not op.is_opaque, "the shape of an input is unknown")
+            require(is_static(op.out.shape), _NEEDS_PINS)
+            self._require_allowed(op, fidelity_of(make_broadcast_explicit, op))
+            self._apply(graph, op, make_broadcast_explicit)
+        except DeclinedError as obstacle:
+            self.failures[describe(op), str(obstacle)] += 1
+
     def _fit(self, graph: Graph, op: Op, may_edit: bool) -> None:
-        if self.target.misfit(op) and may_edit and is_overstated(op):
+        if op not in graph.ops or not self.target.misfit(op):
+            return
+        if may_edit and is_overstated(op):
             op.version = required_version(op)
             graph.edits += 1
             self.log.record("correct_version", Fidelity.EXACT, graph, [op])
         if not (reason := self.target.misfit(op)):
             return
         try:
-            route = self._route(op, ()) if may_edit and not op.is_opaque else None
-            if route and self.lossy >= any(LOWERINGS[step] is Fidelity.LOSSY for step in route):
-                self._apply(graph, op, route[0])
+            if may_edit and not op.is_opaque and self._lower(graph, op):
                 return
-            require(not route, "its equivalent rounds anew; --lossy allows that")
         except DeclinedError as obstacle:
             reason += f", and {obstacle}"
-        self.failures[f"{describe(op)}: {reason}"] += 1
+        self.failures[describe(op), reason] += 1
 
-    def _route(self, op: Op, taken: tuple[Lowering, ...]) -> list[Lowering] | None:
-        """Lowerings that bring an op within the target: one for it, then those for its new ops."""
-        obstacle = None
-        for lowering in (
-            step for step in LOWERINGS if step not in taken and len(taken) < _MOST_STEPS
-        ):
+    def _lower(self, graph: Graph, op: Op) -> bool:
+        """False if an op has no equivalent. Raises where it has one that cannot be used."""
+        route = self._route(op)
+        if route is None:
+            require(not self._has_route_once_pinned(op), _NEEDS_PINS)
+            return False
+        self._require_allowed(op, route.fidelity)
+        self._apply(graph, op, route.first)
+        return True
+
+    def _has_route_once_pinned(self, op: Op) -> bool:
+        if all(is_static(tensor.shape) for tensor in op.operands):
+            return False
+        twin = op.replace([t and _pinned(t) for t in op.inputs], [t.like() for t in op.outputs])
+        return infer(twin) is None and self._route(twin) is not None
+
+    def _route(self, op: Op, taken: tuple[Lowering, ...] = ()) -> _Route | None:
+        """The most faithful, and then the shortest."""
+        if len(taken) == _MOST_STEPS:
+            return None
+        routes, obstacles = [], []
+        for lowering in LOWERINGS:
             try:
-                value = lowering(op)
-                new_ops = _ops_between(op, value) if value else []
-                routes = [
-                    self._route(new, (*taken, lowering))
-                    for new in new_ops
-                    if self.target.misfit(new)
-                ]
-                if value and all(routes):
-                    return [lowering, *(step for route in routes for step in route or ())]
-            except DeclinedError as error:
-                obstacle = error
-        if obstacle:
-            raise obstacle
-        return None
+                if lowering not in taken and (route := self._route_by(lowering, op, taken)):
+                    routes.append(route)
+            except DeclinedError as obstacle:
+                obstacles.append(obstacle)
+        if obstacles and not routes:
+            raise obstacles[0]
+        return min(routes, key=lambda route: (route.fidelity, route.steps), default=None)
+
+    def _route_by(self, lowering: Lowering, op: Op, taken: tuple[Lowering, ...]) -> _Route | None:
+        if (value := lowering(op)) is None:
+            return None
+        fidelity, steps = fidelity_of(lowering, op), 1
+        for new in filter(self.target.misfit, _ops_between(op, value)):
+            if (onward := self._route(new, (*taken, lowering))) is None:
+                return None
+            fidelity, steps = max(fidelity, onward.fidelity), steps + onward.steps
+        return _Route(lowering, fidelity, steps)
+
+    @cached_property
+    def _sensitivity(self) -> Sensitivity:
+        return Sensitivity(self.model)
+
+    def _in_context(self, op: Op, fidelity: Fidelity) -> Fidelity:
+        """As for the rules, rounding that reaches a quantized value is lossy."""
+        if fidelity is Fidelity.ROUNDING and (op.out.is_quantized or op.out in self._sensitivity):
+            return Fidelity.LOSSY
+        return fidelity
+
+    def _require_allowed(self, op: Op, fidelity: Fidelity) -> None:
+        require(self.lossy or self._in_context(op, fidelity) is not Fidelity.LOSSY, _NEEDS_LOSSY)
 
     def _apply(self, graph: Graph, op: Op, lowering: Lowering) -> None:
+        fidelity = self._in_context(op, fidelity_of(lowering, op))
         value = known(lowering(op), "it has no equivalent")
+        if graph in op.out.readers and not _ops_between(op, value):
+            value = _copy(value)  # an output needs an op of its own
         new_ops = _ops_between(op, value)
         change = Change(graph, Proposal(op, {op.out: value}))
         change.commit()
-        self.log.record(lowering.__name__, LOWERINGS[lowering], graph, change.old_ops)
+        self.log.record(lowering.__name__, fidelity, graph, change.old_ops)
         for new in new_ops:
             self._fit(graph, new, may_edit=True)
 
-    def _raise(self, headline: str) -> None:
-        listed = [
-            f"{what} ({count} op{'s' * (count > 1)})" for what, count in self.failures.items()
+    def _raise_failures(self, headline: str) -> None:
+        if not self.failures:
+            return
+        sentences = [
+            f"{what} ({count} op{'s' * (count > 1)}): {reason}."
+            for (what, reason), count in self.failures.most_common(_MOST_LISTED)
         ]
-        if listed:
-            more = f"; and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
-            raise RequestError(f"{headline}. {'; '.join(listed[:_MOST_LISTED])}{more}.")
+        if rest := len(self.failures) - len(sentences):
+            sentences.append(f"And {rest} more.")
+        raise RequestError(f"{headline}. {' '.join(sentences)}")
+
+    def _store_shapes(self) -> Iterator[str]:
+        """LiteRT works out a shape that the file leaves open or has wrong. TFLite Micro cannot."""
+        count = 0
+        for graph in self.model.graphs:
+            results = (tensor for op in graph.ops for tensor in op.outputs)
+            for tensor in results:
+                if is_static(tensor.shape) and tensor.shape != tensor.stored_shape:
+                    tensor.declared = None
+                    graph.edits += 1
+                    count += 1
+        if count:
+            yield f"Stored shapes are put right for TFLite Micro: {count} in all."
 
     def _move_buffers_inside(self) -> Iterator[str]:
         model, target = self.model, self.target
-        if (
-            target.name != "micro"
-            and (target.runtime or _OUTSIDE_WEIGHTS_SINCE) >= _OUTSIDE_WEIGHTS_SINCE
-        ):
-            return
         if model.external_buffers:
             raise RequestError(
                 f"{target} cannot load weights from other files, as this model does."
             )
         outside = [op for op in model.ops() if op.extras.custom_options_outside]
+        is_marked = model.get_metadata("buffer_location") is not None
+        if not (model.weights_outside or outside or is_marked):
+            return
+        buffers = {tensor.data for op in model.ops() for tensor in op.operands}
+        if sum(len(buffer or ()) for buffer in buffers) > _MOST_BYTES_INSIDE:
+            raise RequestError(f"{target} cannot load a model of over 2 GiB.")
         for op in outside:
             op.extras = op.extras._replace(custom_options_outside=False)
-        if model.weights_outside or outside or model.get_metadata("buffer_location") is not None:
-            model.weights_outside = False
-            model.set_metadata("buffer_location", None)
-            model.graphs[0].edits += 1
-            yield f"The weights have moved inside the flatbuffer, where {target} looks for them."
+        model.weights_outside = False
+        model.set_metadata("buffer_location", None)
+        model.graphs[0].edits += 1
+        yield f"The weights have moved inside the flatbuffer, where {target} looks for them."
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    """Dynamic sizes become 2, since a 1 would broadcast."""
+    if is_static(tensor.shape):
+        return tensor
+    return tensor.like(tuple(2 if size == -1 else size for size in tensor.shape or ()))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    require(can_spell(tensor.shape), _NEEDS_PINS)
+    return emit("RESHAPE", tensor, tensor.shape)
 
 
 def _ops_between(op: Op, value: Tensor) -> list[Op]:
@@ -131,8 +215,9 @@ def _ops_between(op: Op, value: Tensor) -> list[Op]:
     pending = [value]
     while pending:
         tensor = pending.pop()
-        if tensor not in op.inputs and tensor.producer and tensor.producer not in found:
-            found[tensor.producer] = None
-            tensor.producer.version = required_version(tensor.producer)
-            pending += tensor.producer.operands
+        new = tensor.producer
+        if new and new not in found and tensor not in op.inputs:
+            found[new] = None
+            new.version = required_version(new)
+            pending += new.operands
     return list(found)

@@ -1,7 +1,11 @@
-"""Equivalents for an op that a target lacks. Each gives the op's result anew, or None."""
+"""Equivalents for an op that a target lacks. Each gives the op's result anew, or None.
+
+A lowering raises only where the op has an equivalent that cannot be used: users see the reason.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,17 +13,23 @@ import numpy as np
 from tflite_post.analysis import kinds
 from tflite_post.analysis.features import MICRO_MOST_INPUTS
 from tflite_post.analysis.operands import ints
-from tflite_post.analysis.quantization import to_stored
+from tflite_post.analysis.quantization import to_real, to_stored
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
+from tflite_post.analysis.targets import broadcasts
 from tflite_post.ir import Activation, Array, DType, Op, Quant, Tensor, is_static
 from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, reshape
-from tflite_post.rules.weights import new_bias, real_bias, real_weights
+from tflite_post.rewrite.build import can_spell
+from tflite_post.rules.weights import channel_norms, new_bias, real_bias
 from tflite_post.runtime import pieces, sandbox
 from tflite_post.views import FullyConnected, Linear, Reshape
 
 Lowering = Callable[[Op], Tensor | None]
 LOWERINGS: dict[Lowering, Fidelity] = {}
-"""In the order in which they are tried."""
+"""Of two that are equally faithful and short, the earlier is taken."""
+
+_MOST_ELEMENTS = 1 << 28  # of a widened constant
+_MOST_TILES = 1000
+_MOST_ERROR = 0.03  # what the check allows a lossy step
 
 
 def _lowering(fidelity: Fidelity) -> Callable[[Lowering], Lowering]:
@@ -28,6 +38,12 @@ def _lowering(fidelity: Fidelity) -> Callable[[Lowering], Lowering]:
         return function
 
     return register
+
+
+def fidelity_of(lowering: Lowering, op: Op) -> Fidelity:
+    if lowering is make_broadcast_explicit and op.kind == "POW":
+        return Fidelity.ROUNDING  # its kernel multiplies out a single whole exponent
+    return LOWERINGS[lowering]
 
 
 def _number(value: float) -> Array:
@@ -42,19 +58,33 @@ def _clamped(x: Tensor, bounds: Interval) -> Tensor:
     return x
 
 
+def _evaluated(op: Op) -> Tensor | None:
+    """The result of an op on constants, if LiteRT can compute it."""
+    try:
+        (value,) = sandbox.call(pieces.evaluate, bytes(pieces.excerpt([op])[1]))
+    except sandbox.RunError:
+        return None
+    return None if value is None else Tensor.constant(value, op.out.quant)
+
+
 @_lowering(Fidelity.EXACT)
 def expand_constant(op: Op) -> Tensor | None:
     """Float16, sparse and other packed weights."""
-    if len(op.outputs) > 1 or not op.out.dtype.is_plain or not all(t.data for t in op.operands):
+    if len(op.outputs) != 1 or not op.out.dtype.is_plain or not all(t.data for t in op.operands):
         return None
-    if op.kind == "DEQUANTIZE" and op.input(0).dtype is DType.FLOAT16:
-        value = constant_value(op.out)
-    else:
-        try:
-            (value,) = sandbox.call(pieces.evaluate, bytes(pieces.excerpt([op])[1]))
-        except sandbox.RunError:
-            return None
-    return None if value is None else Tensor.constant(value, op.out.quant)
+    is_half = op.kind == "DEQUANTIZE" and op.input(0).dtype is DType.FLOAT16
+    value = constant_value(op.out) if is_half else None
+    return _evaluated(op) if value is None else Tensor.constant(value)
+
+
+@_lowering(Fidelity.ROUNDING)
+def use_dense_weights(op: Op) -> Tensor | None:
+    """For a kernel that reads sparse weights as they are."""
+    fc = FullyConnected.of(op)
+    if not fc or not fc.weights.extras.sparsity:
+        return None
+    dense = _evaluated(Op("DENSIFY", [fc.weights], [fc.weights.like(fc.filter)]))
+    return dense and redo(op, {1: dense})
 
 
 @_lowering(Fidelity.EXACT)
@@ -63,17 +93,16 @@ def unfuse_activation(op: Op) -> Tensor | None:
     if name is None or name == "NONE":
         return None
     bare = redo(op, fused_activation_function=0)
-    bounds = stored_bounds(name, bare)
-    is_plain_relu = bare.dtype is DType.FLOAT32 and name in ("RELU", "RELU6")
-    return emit(name, bare) if is_plain_relu else _clamped(bare, bounds)
+    if bare.dtype is DType.FLOAT32 and name in ("RELU", "RELU6"):
+        return emit(name, bare)
+    return _clamped(bare, stored_bounds(name, bare))
 
 
 @_lowering(Fidelity.EXACT)
 def spell_out_relu(op: Op) -> Tensor | None:
     if op.kind not in kinds.RELUS or op.input(0).encoding != op.out.encoding:
         return None
-    value = _clamped(op.input(0), stored_bounds(op.kind, op.out))
-    return value if value is not op.input(0) else emit("RESHAPE", value, value.shape)
+    return _clamped(op.input(0), stored_bounds(op.kind, op.out))
 
 
 @_lowering(Fidelity.LOSSY)
@@ -86,90 +115,88 @@ def split_requantizing_relu(op: Op) -> Tensor | None:
 @_lowering(Fidelity.EXACT)
 def use_reshape(op: Op) -> Tensor | None:
     view = Reshape.of(op) if op.kind != "RESHAPE" else None
-    return reshape(view.x, view.after) if view else None
+    return reshape(view.x, view.after) if view and can_spell(view.after) else None
 
 
 @_lowering(Fidelity.EXACT)
 def make_broadcast_explicit(op: Op) -> Tensor | None:
-    if not broadcasts(op):
+    shape = op.out.shape if broadcasts(op) else None
+    if not is_static(shape):
         return None
-    shape = op.out.shape
-    require(is_static(shape), "it broadcasts to a dynamic size; --batch or --input-shape pins it")
-    return redo(op, {at: _widened(tensor, shape or ()) for at, tensor in enumerate(op.operands)})
-
-
-def broadcasts(op: Op) -> bool:
-    """The slopes of PRELU do not count: they are its weights."""
-    is_elementwise = op.kind in kinds.BINARY - {"PRELU"} or op.kind == "SELECT_V2"
-    return is_elementwise and len({tensor.shape for tensor in op.operands}) > 1
+    return redo(op, {at: _widened(tensor, shape) for at, tensor in enumerate(op.operands)})
 
 
 def _widened(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     if tensor.shape == shape:
         return tensor
     value = tensor.value if tensor.is_constant else constant_value(tensor)
-    if value is not None:
-        require(np.prod(shape, dtype=float) < 1 << 28, "its constant would be too large")
-        return Tensor.constant(np.broadcast_to(value, shape), tensor.quant)
-    return emit("BROADCAST_TO", tensor, shape)
+    if value is None or not 0 < math.prod(shape) < _MOST_ELEMENTS:
+        return emit("BROADCAST_TO", tensor, shape)
+    return Tensor.constant(np.broadcast_to(value, shape), tensor.quant)
 
 
 @_lowering(Fidelity.EXACT)
 def broadcast_by_tiling(op: Op) -> Tensor | None:
+    if op.kind != "BROADCAST_TO":
+        return None
     x, shape = op.input(0), op.out.shape
-    if op.kind != "BROADCAST_TO" or not (is_static(x.shape) and is_static(shape) and all(shape)):
+    if not (is_static(x.shape) and is_static(shape) and all(shape)):
         return None
     padded = (1,) * (len(shape) - len(x.shape)) + x.shape
-    return emit(
-        "TILE", reshape(x, padded), [n // size for n, size in zip(shape, padded, strict=True)]
-    )
+    times = [wide // narrow for wide, narrow in zip(shape, padded, strict=True)]
+    return emit("TILE", reshape(x, padded), times)
 
 
 @_lowering(Fidelity.EXACT)
 def tile_by_concatenation(op: Op) -> Tensor | None:
     times = ints(op.input(1)) if op.kind == "TILE" else None
-    if not times or not 1 < max(times) <= 1000 or not all(times):
+    if times is None or not all(0 < count <= _MOST_TILES for count in times):
         return None
     x = op.input(0)
     for axis, count in enumerate(times):
-        x = emit("CONCATENATION", *[x] * count, axis=axis) if count > 1 else x
+        x = _joined([x] * count, axis)
     return x
 
 
 @_lowering(Fidelity.EXACT)
 def nest_concatenation(op: Op) -> Tensor | None:
     parts, most = op.operands, MICRO_MOST_INPUTS
-    if (
-        op.kind != "CONCATENATION"
-        or len(parts) <= most
-        or any(p.encoding != op.out.encoding for p in parts)
-    ):
+    if op.kind != "CONCATENATION" or len(parts) <= most:
+        return None
+    if any(part.encoding != op.out.encoding for part in parts):
         return None
     axis = op.options["axis"]
-    while len(parts) > most:
-        groups = (parts[at : at + most] for at in range(0, len(parts), most))
-        parts = [
-            emit("CONCATENATION", *group, axis=axis) if len(group) > 1 else group[0]
-            for group in groups
-        ]
-    return emit("CONCATENATION", *parts, axis=axis)
+    while len(parts) > 1:
+        parts = [_joined(parts[at : at + most], axis) for at in range(0, len(parts), most)]
+    return parts[0]
+
+
+def _joined(parts: list[Tensor], axis: int) -> Tensor:
+    return emit("CONCATENATION", *parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
 @_lowering(Fidelity.EXACT)
 def swap_select(op: Op) -> Tensor | None:
     """TFLite Micro has only SELECT_V2, and runtimes before 2.2 have only SELECT."""
     other = {"SELECT": "SELECT_V2", "SELECT_V2": "SELECT"}.get(op.kind)
-    return emit(other, *op.operands) if other and len({t.shape for t in op.operands}) == 1 else None
+    shapes = {tensor.shape for tensor in op.operands}
+    # A dynamic size may turn out to be 1, which only SELECT_V2 broadcasts.
+    if other is None or len(shapes) > 1 or not (other == "SELECT_V2" or is_static(op.out.shape)):
+        return None
+    return emit(other, *op.operands)
 
 
 @_lowering(Fidelity.EXACT)
 def use_plain_fully_connected(op: Op) -> Tensor | None:
     """With three inputs, and a result of two axes."""
     fc = FullyConnected.of(op)
-    if not fc or (len(op.inputs) == 3 and not op.options["keep_num_dims"]):
+    if not fc:
         return None
-    flat = redo(op, {2: fc.bias}, keep_num_dims=False)
-    return reshape(flat, op.out.shape) if op.options["keep_num_dims"] else flat
+    if not op.options["keep_num_dims"]:
+        return redo(op, {2: fc.bias}) if len(op.inputs) < 3 else None
+    if not can_spell(op.out.shape):
+        return None
+    return reshape(redo(op, {2: fc.bias}, keep_num_dims=False), op.out.shape)
 
 
 @_lowering(Fidelity.ROUNDING)
@@ -197,13 +224,31 @@ def quantize_per_tensor(op: Op) -> Tensor | None:
     fc = FullyConnected.of(op)
     if not fc or not fc.weights.quant or not fc.weights.quant.per_channel:
         return None
-    real = real_weights(fc)
-    template = Tensor(
-        fc.weights.dtype, None, Quant.of(np.abs(real).max() / fc.weights.dtype.limits[1] or 1)
-    )
-    weights = Tensor.constant(to_stored(real, template), template.quant)
-    bias = new_bias(fc, real_bias(fc), fc.x, weights) if fc.bias and fc.x.is_quantized else fc.bias
+    if (real := constant_value(fc.weights)) is None:
+        return None
+    dtype = fc.weights.dtype
+    quant = Quant.of(np.abs(real).max() / dtype.limits[1] or 1)
+    like = Tensor(dtype, None, quant)
+    stored = to_stored(real, like)
+    error = channel_norms(fc, to_real(stored, like) - real).max()
+    require(error <= _bearable_error(fc, real), "one scale is too coarse for its weights")
+    weights, bias = Tensor.constant(stored, quant), fc.bias
+    if bias and fc.x.is_quantized:
+        bias = new_bias(fc, real_bias(fc), fc.x, weights)
     return redo(op, {1: weights, 2: bias})
+
+
+def _bearable_error(fc: FullyConnected, real: Array) -> float:
+    """In the length of a channel's weights: small beside the usual channel, and in the result."""
+    bearable = float(np.median(channel_norms(fc, real)))
+    if fc.x.quant and fc.out.quant:
+        # Noise that fills the input's range moves a result by up to about error * range.
+        bearable = min(bearable, _span(fc.out, fc.out.quant) / _span(fc.x, fc.x.quant))
+    return _MOST_ERROR * bearable
+
+
+def _span(tensor: Tensor, quant: Quant) -> float:
+    return quant.scale * 2.0**tensor.dtype.bits
 
 
 @_lowering(Fidelity.LOSSY)
@@ -219,4 +264,5 @@ def use_float_weights(op: Op) -> Tensor | None:
     linear = Linear.of(op)
     if not linear or not linear.is_hybrid:
         return None
-    return redo(op, {1: real_weights(linear).astype(np.float32)})
+    real = constant_value(linear.weights)
+    return None if real is None else redo(op, {1: real.astype(np.float32)})
