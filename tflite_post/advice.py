@@ -3,61 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
-from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.targets import Target
-from tflite_post.edits.ports import ports
+from tflite_post import pipeline
+from tflite_post.edits.ports import SIDES, ports
 from tflite_post.edits.upkeep import frozen_reason
-from tflite_post.ir import Model, Op, is_static
+from tflite_post.errors import RequestError
+from tflite_post.format import Image, write
+from tflite_post.ir import Model, is_static
 from tflite_post.memory.lifetimes import profile
-from tflite_post.report.inspection import Inspection
-from tflite_post.rewrite.driver import Log, Policy, rewrite
-from tflite_post.rules import RULES
+from tflite_post.options import Options
+from tflite_post.report import Inspection, Report
 
 _WORTH_A_WORD = 0.02
+_MOST_FOR_MICRO = 16 << 20
+_BOLDER_REWRITES: dict[str, dict[str, Any]] = {
+    "--target litert": {"target": "litert"},
+    "--target litert --lossy": {"target": "litert", "lossy": True},
+}
 
 
-def advise(model: Model, inspection: Inspection) -> Iterator[str]:
-    """It rewrites `model` on the way."""
+def advise(model: Model, inspection: Inspection, original: Image | None = None) -> Iterator[str]:
+    """`original` is the file that `model` was read from."""
     if frozen := frozen_reason(model):
         yield f"Nothing: {frozen}."
         return
-    inputs, outputs = ([port.tensor for port in ports(model, side)] for side in ("input", "output"))
-    first = [op for tensor in inputs for op in tensor.readers if isinstance(op, Op)]
-    last = [tensor.producer for tensor in outputs if tensor.producer]
-    yield from _rewrites(model)
-    if any(
-        op.kind in ("QUANTIZE", "DEQUANTIZE") and not op.input(0).is_constant
-        for op in (*first, *last)
-        if op.operands
-    ):
-        yield "--strip-io removes the conversions at the edge."
-    if any((tensor.shape or ())[:1] == (-1,) for tensor in inputs):
-        yield "--batch 1 makes the batch static, which delegates and compilers prefer."
-    if not all(is_static((tensor.shape or ())[1:]) for tensor in inputs):
-        yield "--input-shape makes the other sizes static."
-    for side, ops in (("input", first), ("output", last)):
-        if any(op.kind == "TRANSPOSE" for op in ops):
-            yield f"--drop-{side}-transpose hands the TRANSPOSE at the {side} to the caller."
+    image = write(model) if original is None else original
+    if (plain := _tried(image, explain=True)) is None:
+        return
+    yield from _on_rewrites(image, plain)
+    yield from _on_edges(image, plain)
+    yield from _on_shapes(image, model)
     if (names := inspection.bytes.get("names", 0)) > _WORTH_A_WORD * inspection.summary.size:
         yield f"--strip-names saves up to {names:,} bytes."
-    live = sorted(profile(model.graphs[0])) or [0]
-    if not inspection.rejected["TFLite Micro"] and live[-1] > 2 * live[len(live) // 2]:
+    if not inspection.rejected["TFLite Micro"]:
+        yield from _on_memory(model)
+    elif len(image) <= _MOST_FOR_MICRO:
+        yield from _on_micro(image)
+
+
+def _tried(image: Image, **keywords: Any) -> Report | None:
+    """What `optimize` does with these options, unchecked, or None if it refuses."""
+    try:
+        return pipeline.transform(image, Options.parse({**keywords, "no_validate": True})).report
+    except RequestError:
+        return None
+
+
+def _on_rewrites(image: Image, report: Report) -> Iterator[str]:
+    fewest = report.after.ops.total()
+    if (gone := report.before.ops.total() - fewest) > 0:
+        yield f"optimize removes {_ops(gone)}."
+    for flags, keywords in _BOLDER_REWRITES.items():
+        if not any("--" in reason for _, _, reason in report.declined):
+            return  # no refusal names an option
+        report = _tried(image, explain=True, **keywords) or report
+        if (left := report.after.ops.total()) < fewest:
+            yield f"{flags} removes {_ops(report.before.ops.total() - left)} in all."
+            fewest = left
+
+
+def _ops(count: int) -> str:
+    return f"{count:,} op{'s' * (count > 1)}"
+
+
+def _on_edges(image: Image, plain: Report) -> Iterator[str]:
+    def removes(kinds: tuple[str, ...], **keywords: Any) -> bool:
+        before = sum(plain.after.ops[kind] for kind in kinds)
+        report = _tried(image, **keywords) if before else None
+        return report is not None and sum(report.after.ops[kind] for kind in kinds) < before
+
+    if removes(("QUANTIZE", "DEQUANTIZE"), strip_io=True):
+        yield "--strip-io removes the conversions at the edge."
+    for side in SIDES:
+        if removes(("TRANSPOSE",), **{f"drop_{side}_transpose": True}):
+            yield f"--drop-{side}-transpose hands the TRANSPOSE at the {side} to the caller."
+
+
+def _on_shapes(image: Image, model: Model) -> Iterator[str]:
+    shapes = [port.tensor.shape or () for port in ports(model, "input")]
+    if any(shape[:1] == (-1,) for shape in shapes) and _tried(image, batch=1):
+        yield "--batch 1 makes the batch static, which delegates and compilers prefer."
+    if not all(is_static(shape[1:]) for shape in shapes):
+        yield "--input-shape makes the other sizes static."
+
+
+def _on_memory(model: Model) -> Iterator[str]:
+    live = sorted(profile(model.graphs[0]))
+    if live and live[-1] > 2 * live[len(live) // 2]:
         yield "--min-arena may lower the RAM that it needs: a few ops hold the peak."
 
 
-def _rewrites(model: Model) -> Iterator[str]:
-    """Each step adds to the one before it."""
-    steps = (
-        ("optimize", "portable", False),
-        ("--target litert", "litert", False),
-        ("--lossy", "litert", True),
-    )
-    analyze(model)
-    for step, (option, target, lossy) in enumerate(steps):
-        before, log = sum(len(graph.ops) for graph in model.graphs), Log()
-        rewrite(model, RULES, Policy(Target(model, target), lossy), log)
-        if gone := before - sum(len(graph.ops) for graph in model.graphs):
-            yield f"{option} removes {gone:,} {'more ' * bool(step)}op{'s' * (gone > 1)}."
-        if not any("--" in refusal.reason for _, refusal in log.declined):
+def _on_micro(image: Image) -> Iterator[str]:
+    for lossy in (False, True):
+        if _tried(image, target="micro", lossy=lossy):
+            yield f"--target micro{' --lossy' * lossy} makes every op fit TFLite Micro."
             return

@@ -10,23 +10,22 @@ def float_islands(model: Model) -> list[list[Op]]:
     if not any(t.is_quantized for op in model.ops() for t in op.outputs):
         return []
     floating = {op: rank for rank, op in enumerate(model.ops()) if _is_float(op)}
-    islands, placed, crossed = [], set[Op](), set[Tensor]()
-    for first in (op for op in floating if op not in placed):
-        island = [first]
-        placed.add(first)
-        for op in island:
-            for tensor in (
-                t for t in (*op.operands, *op.outputs) if _carries_floats(t) and t not in crossed
-            ):
-                crossed.add(tensor)
-                around = (tensor.producer, *tensor.readers)
-                joining = [
-                    o for o in around if isinstance(o, Op) and o in floating and o not in placed
-                ]
-                placed.update(joining)
-                island += joining
-        islands.append(sorted(island, key=floating.__getitem__))
-    return islands
+    unplaced, crossed = set(floating), set[Tensor]()
+    islands = [_take_island(op, unplaced, crossed) for op in floating if op in unplaced]
+    return [sorted(island, key=floating.__getitem__) for island in islands]
+
+
+def _take_island(first: Op, unplaced: set[Op], crossed: set[Tensor]) -> list[Op]:
+    island = [first]
+    unplaced.remove(first)
+    for op in island:
+        links = set(filter(_carries_floats, (*op.operands, *op.outputs))) - crossed
+        crossed |= links
+        around = (other for tensor in links for other in (tensor.producer, *tensor.readers))
+        joining = {other for other in around if isinstance(other, Op) and other in unplaced}
+        unplaced -= joining
+        island += joining
+    return island
 
 
 def _carries_floats(tensor: Tensor) -> bool:
@@ -34,5 +33,5 @@ def _carries_floats(tensor: Tensor) -> bool:
 
 
 def _is_float(op: Op) -> bool:
-    converts = op.kind in ("QUANTIZE", "DEQUANTIZE")
+    converts = op.kind in ("QUANTIZE", "DEQUANTIZE", "DENSIFY")
     return not converts and any(map(_carries_floats, (*op.operands, *op.outputs)))
