@@ -6,15 +6,22 @@ import re
 
 import numpy as np
 
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.targets import MICRO_CUSTOM_OPS
+from tflite_post.analysis.targets import MICRO_CUSTOM_OPS, is_known_to_micro
 from tflite_post.edits.ports import SIDES
+from tflite_post.errors import UsageError
 from tflite_post.format.packer import WEIGHT_ALIGNMENT
-from tflite_post.ir import Model
+from tflite_post.ir import CUSTOM, Model, Op
 from tflite_post.report.summary import Summary
 
 _PER_LINE = 16
 _UNSAFE = re.compile(r"[^A-Za-z0-9 _.,:;/()+=<>\[\]-]")
+_RESERVED = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class
+    compl concept const const_cast consteval constexpr constinit continue decltype default delete do
+    double dynamic_cast else enum explicit export extern false float for friend goto if inline int
+    long main mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected
+    public register reinterpret_cast requires restrict return short signed sizeof static
+    static_assert static_cast struct switch template tflite this thread_local throw true try typedef
+    typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq"""
 _METHODS = {
     "BATCH_MATMUL": "BatchMatMul",
     "CUMSUM": "CumSum",
@@ -71,27 +78,29 @@ const unsigned int {name}_len = {size};
 
 
 def resolver_methods(model: Model) -> dict[str, str | None]:
-    """For each op in use, its method of `MicroMutableOpResolver`, if it has one."""
-    methods: dict[str, str | None] = {}
-    for op in model.ops():
-        if op.is_custom:
-            methods[op.label] = MICRO_CUSTOM_OPS.get(op.label)
-        elif op.kind in ROWS and ROWS[op.kind][2] != "-":
-            methods[op.label] = _METHODS.get(op.kind) or op.kind.title().replace("_", "")
-        else:
-            methods[op.label] = None
-    return dict(sorted(methods.items()))
+    """For each op in use, its method of `MicroMutableOpResolver`, if it has one. By kind."""
+    return {op.kind: _method(op) for op in sorted(model.ops(), key=lambda op: op.kind)}
+
+
+def _method(op: Op) -> str | None:
+    if op.is_custom:
+        return MICRO_CUSTOM_OPS.get(op.label)
+    if not is_known_to_micro(op.kind):
+        return None
+    return _METHODS.get(op.kind) or op.kind.title().replace("_", "")
 
 
 def header(model: Model, name: str) -> str:
     methods, summary = resolver_methods(model), Summary.of(model, 0)
     ports = [" ".join((side, *row)).rstrip() for side in SIDES for row in summary.port_rows(side)]
     lacking = [
-        f"Also add your own kernel for {op}." for op, method in methods.items() if not method
+        f"Also add your own kernel for {kind.removeprefix(CUSTOM)}."
+        for kind, method in methods.items()
+        if not method
     ]
     return _HEADER.format(
         name=name,
-        guard=f"{name.upper()}_H_",
+        guard=f"TFLITE_POST_{name}_H_",
         count=max(len(methods), 1),
         ports=_comment(ports),
         lacking=_comment(lacking),
@@ -100,6 +109,8 @@ def header(model: Model, name: str) -> str:
 
 
 def source(content: memoryview, name: str, header_name: str) -> str:
+    if name in _RESERVED.split():
+        raise UsageError(f"--name cannot be '{name}', which C or C++ has a use for.")
     words = np.array([f"0x{byte:02x}," for byte in range(256)], "S5")
     text = words[np.frombuffer(content, np.uint8)].tobytes().decode()
     width = words.itemsize * _PER_LINE
