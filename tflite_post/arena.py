@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from itertools import islice
 
-from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import declare_new_shapes
 from tflite_post.analysis.targets import Target
 from tflite_post.errors import RequestError
 from tflite_post.format import Image, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Model
-from tflite_post.memory.planner import Budget, Planner, can_plan, estimate, write_plan
+from tflite_post.memory.planner import (
+    Budget,
+    Candidate,
+    Planner,
+    adopt,
+    as_it_stands,
+    can_plan,
+    count_macs,
+    estimate,
+    with_plan,
+)
 from tflite_post.report.optimization import ArenaReport
 from tflite_post.rewrite import Fidelity
 from tflite_post.rewrite.driver import Log
 from tflite_post.runtime import micro, sandbox
 from tflite_post.runtime.session import has_micro
 
-_DOUBT = 0.005  # of an estimate that starts from a measurement; 4 times as much without one
+_NEAR = 1.01  # arenas this close count as one, and the cheaper wins
+_MOST_MEASURED = 6  # candidates that fit by estimate
+_NO_PLAN = f"The metadata '{MEMORY_PLAN}' was dropped: it planned other tensors."
+_TRY_MICRO = "--target micro would also plan the memory, and may need less."
 
 
 def _measured(image: Image) -> int | None:
@@ -31,41 +45,45 @@ def _measured(image: Image) -> int | None:
 class Arena:
     def __init__(self, model: Model, original: Image, budget: Budget) -> None:
         self.model, self.original, self.budget = model, original, budget
-        self.estimate_before, self.macs_before = estimate(model), self._macs()
+        self.estimate_before, self.macs_before = estimate(model), count_macs(model.ops())
         self.had_plan = model.get_metadata(MEMORY_PLAN) is not None
-
-    def _macs(self) -> int:
-        return sum(map(multiply_accumulates, self.model.ops()))
+        self.hints: list[str] = []
 
     def shrink(self, target: Target, log: Log, may_reorder: bool) -> Iterator[str]:
-        model, budget, graph = self.model, self.budget, self.model.graphs[0]
+        model, graph = self.model, self.model.graphs[0]
         declare_new_shapes(graph)
-        if budget.arena is not None:
+        if model.edits:
             model.set_metadata(MEMORY_PLAN, None)
-            measured = _measured(write(model))
-            bias = 0 if measured is None else measured - estimate(model)
-            fits = measured is not None and measured <= budget.arena
-            doubt = 0 if fits else round(budget.arena * _DOUBT * (4 if measured is None else 1))
-            budget = budget._replace(arena=max(budget.arena - bias - doubt, 1))
-        planner = Planner(model, target, may_plan=target.name == "micro" or self.had_plan)
-        chosen = planner.choose(budget, may_reorder)
-        if replaced := planner.adopt(chosen):
-            # Float kernels may pick another order of summing for another size.
-            is_float = any(op.out.dtype.is_float for op in replaced)
-            log.record("strips", Fidelity.ROUNDING if is_float else Fidelity.EXACT, graph, replaced)
-            counts = ", ".join(
-                f"{cut.stop - cut.start} ops in {cut.strips}" for cut in chosen.stretches
-            )
-            yield f"These stretches now run in strips: {counts}."
-        declare_new_shapes(graph)
-        if planner.may_plan and write_plan(model, shares=True):
+        may_plan = can_plan(model) and (target.name == "micro" or self.had_plan)
+        self.hints = [_TRY_MICRO] if can_plan(model) and not may_plan else []
+        planner = Planner(model, target, self.budget.extra_macs, may_plan, may_reorder)
+        chosen, standing = self._choose(planner), planner.standing
+        if chosen is not standing:
+            adopt(model, chosen)
             graph.edits += 1
+
+        if chosen.stretches:
+            kept = set(chosen.ops)
+            log.record("strips", Fidelity.EXACT, graph, [o for o in standing.ops if o not in kept])
+            counts = (f"{cut.stop - cut.start} ops in {cut.strips}" for cut in chosen.stretches)
+            yield f"These stretches now run in strips: {', '.join(counts)}."
+        elif chosen.ops != standing.ops:
+            yield "The ops now run in another order."
+        if chosen.plan and chosen is not standing:
             yield f"The metadata '{MEMORY_PLAN}' holds a new memory plan."
-        elif not planner.may_plan:
-            model.set_metadata(MEMORY_PLAN, None)
-            yield from ["--target micro would also plan the memory, and may need less."] * can_plan(
-                model
-            )
+        elif self.had_plan and not chosen.plan:
+            yield _NO_PLAN
+        yield from self.hints
+
+    def _choose(self, planner: Planner) -> Candidate:
+        """The cheapest that fits. Failing that it is the least, which no limit has a say in."""
+        gauge, limit = _Gauge(self.model, planner.standing), self.budget.arena
+        if limit is not None and not self.budget.wants_least:
+            for candidate in islice(planner.cheapest_first(limit - gauge.bias), _MOST_MEASURED):
+                if gauge.arena(candidate) <= limit:
+                    return candidate
+        least = planner.least(_NEAR if limit is None else 1)
+        return min(planner.standing, least, key=gauge.arena)
 
     def report(self, result: Image) -> ArenaReport:
         """Raises RequestError if the result does not fit."""
@@ -76,23 +94,49 @@ class Arena:
             before is not None,
             after is not None,
             self.macs_before,
-            self._macs(),
+            count_macs(self.model.ops()),
         )
         if self.budget.arena is not None and report.after > self.budget.arena:
             how = "measured" if report.after_is_measured else "estimated"
-            raise RequestError(
+            failure = (
                 f"the model does not fit an arena of {self.budget.arena:,} bytes. "
                 f"The least that it can reach is {report.after:,} bytes ({how})."
             )
+            raise RequestError(" ".join([failure, *self.hints]))
         return report
 
 
+class _Gauge:
+    """Measures candidates if TFLite Micro loads the model, and else takes their estimates."""
+
+    def __init__(self, model: Model, standing: Candidate) -> None:
+        self.model, self.standing = model, standing
+        self.baseline = _measured(write(model))
+        self.bias = self.baseline - standing.arena if self.baseline else 0
+
+    def arena(self, candidate: Candidate) -> float:
+        if self.baseline is None or candidate is self.standing:
+            return candidate.arena + self.bias
+        graph = self.model.graphs[0]
+        edits = graph.edits
+        adopt(self.model, candidate)
+        image = write(self.model)
+        adopt(self.model, self.standing)
+        graph.edits = edits
+        return _measured(image) or math.inf
+
+
 def replan(model: Model) -> Iterator[str]:
-    """For an edited model that came with a memory plan. Its kernels may be a vendor's own, so
-    no tensor shares bytes with another that is in use.
+    """For an edited model that came with a memory plan.
+
+    Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.
     """
-    if can_plan(model) and write_plan(model, shares=False):
+    model.set_metadata(MEMORY_PLAN, None)
+    candidate = as_it_stands(model)
+    if can_plan(model):
+        candidate = with_plan(model, candidate, shares=False, is_thorough=True)
+    adopt(model, candidate)
+    if candidate.plan:
         yield f"The metadata '{MEMORY_PLAN}' was made anew for the new graph."
     else:
-        model.set_metadata(MEMORY_PLAN, None)
-        yield f"The metadata '{MEMORY_PLAN}' was dropped: it planned other tensors."
+        yield _NO_PLAN

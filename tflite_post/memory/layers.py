@@ -233,6 +233,8 @@ def _across_rows(op: Op) -> Layer | None:
         return None
     if op.kind in kinds.POOLS:
         return _Window(op, (op.options["filter_height"], op.options["filter_width"]))
+    if op.kind == "CONV_2D" and op.out.dtype.is_float:
+        return None  # LiteRT's order of summing depends on the size of the image
     if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D"):
         conv = Convolution.of(op)
         # A dynamic-range kernel takes its scale from all that it sees.

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.analysis.inference import declare_new_shapes
 from tflite_post.analysis.targets import Target
 from tflite_post.analysis.versions import required_version
 from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
-from tflite_post.ir import Model, Op, Tensor
+from tflite_post.ir import Graph, Model, Op, Tensor
 from tflite_post.memory import placement
 from tflite_post.memory.lifetimes import profile
 from tflite_post.memory.order import leanest_order
 from tflite_post.memory.persistent import persistent_bytes
-from tflite_post.memory.search import Cut, Search
+from tflite_post.memory.search import Cut, Search, Sketch
+from tflite_post.memory.sharing import Owner
 from tflite_post.memory.strips import in_strips
 
-_SHORTLIST = 8
-_MOST_TRIED = 24
-_NEAR = 1.01  # arenas this close count as one, and the cheaper wins
+_MOST_BUILT = 24  # sketches, in one round
+_SHORTLIST = 12  # candidates of each kind that are placed quickly
+_FINALISTS = 4  # and those that are placed thoroughly
+_MACS_LEEWAY = 1.1  # a sketch's arithmetic runs a little high
+_ARENA_LEEWAY = 1.05  # and its arena may too
+_POLISH_GAIN = 1.15  # the most that a thorough placement is expected to win
 
 
 class Budget(NamedTuple):
@@ -30,160 +37,20 @@ class Budget(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    arena: int
-    macs: int
+    """One way to run the first graph."""
+
     ops: list[Op]
-    stretches: list[Cut]
+    stretches: list[Cut]  # those that run in strips
+    arena: int  # by estimate
+    plan: Mapping[Owner, int]  # empty if the runtime places the tensors
+
+    @property
+    def price(self) -> tuple[int, int, int]:
+        return count_macs(self.ops), len(self.ops), self.arena
 
 
-def estimate(model: Model) -> int:
-    """The arena of a model as it stands."""
-    graph = model.graphs[0]
-    planned = [
-        t.arena_offset + t.nbytes
-        for t in graph.tensors()
-        if t.arena_offset >= 0 and not t.is_constant
-    ]
-    has_plan = planned and model.get_metadata(MEMORY_PLAN)
-    return (max(planned) if has_plan else placement.greedy(graph, list(graph.ops)).size) + _rest(
-        model, graph.ops
-    )
-
-
-def _rest(model: Model, ops: Iterable[Op]) -> int:
-    """All but the first graph's tensors. Called graphs are counted as if at its peak."""
-    others = model.graphs[1:]
-    called = max((max(profile(graph), default=0) for graph in others), default=0)
-    return persistent_bytes([*ops, *(op for graph in others for op in graph.ops)]) + called
-
-
-class Planner:
-    def __init__(self, model: Model, target: Target, may_plan: bool) -> None:
-        self.model, self.graph, self.target = model, model.graphs[0], target
-        self.may_plan = may_plan and can_plan(model)
-        self.macs = sum(map(multiply_accumulates, self.graph.ops))
-        self._strips: dict[tuple[Search, Cut], list[Op]] = {}
-        self._constants: dict[object, Tensor] = {}  # each tensor costs a record, so strips share
-
-    def choose(self, budget: Budget, may_reorder: bool = True) -> Candidate:
-        """The least arena, or the cheapest that fits. If none fits, it is the least as well."""
-        orders = [list(self.graph.ops)]
-        if may_reorder and (leanest := leanest_order(self.graph)) != orders[0]:
-            orders.append(leanest)
-        most_macs = self.macs * (1 + budget.extra_macs)
-        searches = [
-            Search(self.graph, ops, shares)
-            for ops in orders
-            for shares in (False, True)[: 1 + self.may_plan]
-        ]
-        sketches = [
-            (search, plan)
-            for search in searches
-            for plan in search.plans()
-            if any(cut.strips > 1 for cut in plan)
-        ]
-        # Estimates of arithmetic run a little high, so those just over the limit get a try.
-        sketches = [
-            s
-            for s in sketches
-            if sum(cut.macs for cut in s[1]) <= 1.1 * self.macs * budget.extra_macs
-        ]
-
-        tried = [self._weigh(ops, []) for ops in orders]
-        if budget.arena is not None and not budget.wants_least:
-            rest = _rest(self.model, self.graph.ops)
-            hopeful = sorted(
-                (s for s in sketches if _guess(s[1]) + rest <= 1.05 * budget.arena),
-                key=lambda s: _price(s[1]),
-            )
-            fitting = (
-                c
-                for c in chain(tried, self._built(hopeful[:_MOST_TRIED], most_macs))
-                if self._polished(c, budget.arena).arena <= budget.arena
-            )
-            if found := next(fitting, None):
-                return self._polished(found, budget.arena)
-        for search in searches:
-            own = sorted((s for s in sketches if s[0] is search), key=lambda s: _guess(s[1]))
-            tried += islice(self._built(own[:_MOST_TRIED], most_macs), _SHORTLIST // len(orders))
-        finalists = [self._polished(c, 0) for c in sorted(tried, key=lambda c: c.arena)[:3]]
-        least = min(candidate.arena for candidate in finalists)
-        limit = least if budget.arena else least * _NEAR
-        return min(
-            (c for c in (*tried, *finalists) if c.arena <= limit),
-            key=lambda c: (c.macs, len(c.ops), c.arena),
-        )
-
-    def _built(
-        self, sketches: Sequence[tuple[Search, list[Cut]]], most_macs: float
-    ) -> Iterator[Candidate]:
-        for search, plan in sketches:
-            ops = [op for cut in plan for op in self._ops_of(search, cut)]
-            fits = not any(self.target.misfit(op) for op in _one_of_each(ops))
-            if fits and sum(map(multiply_accumulates, ops)) <= most_macs:
-                yield self._weigh(ops, [cut for cut in plan if cut.strips > 1])
-
-    def _ops_of(self, search: Search, cut: Cut) -> Sequence[Op]:
-        if cut.strips == 1:
-            return search.ops[cut.start : cut.stop]
-        if (search, cut) not in self._strips:
-            layers = [layer for layer in search.layers[cut.start : cut.stop] if layer]
-            ops = in_strips(layers, search.results(cut), cut.strips, slice_first=search.shares)
-            for op in ops:
-                op.inputs = tuple(
-                    self._constants.setdefault((t.data, t.shape), t)
-                    if t and t.is_constant and not t.readers
-                    else t
-                    for t in op.inputs
-                )
-                op.version = op.version if op.origin is not None else required_version(op)
-            self._strips[search, cut] = ops
-        return self._strips[search, cut]
-
-    def _weigh(self, ops: list[Op], stretches: list[Cut]) -> Candidate:
-        size = placement.greedy(self.graph, ops).size
-        if self.may_plan:
-            size = min(
-                size, placement.offline(self.graph, ops, shares=True, is_thorough=False).size
-            )
-        return Candidate(
-            size + _rest(self.model, ops), sum(map(multiply_accumulates, ops)), ops, stretches
-        )
-
-    def _polished(self, candidate: Candidate, enough: int) -> Candidate:
-        if (
-            not self.may_plan
-            or candidate.arena <= enough
-            or (enough and candidate.arena > 1.15 * enough)
-        ):
-            return candidate
-        size = placement.offline(self.graph, candidate.ops, shares=True, is_thorough=True).size
-        return candidate._replace(
-            arena=min(candidate.arena, size + _rest(self.model, candidate.ops))
-        )
-
-    def adopt(self, candidate: Candidate) -> list[Op]:
-        """Returns the ops that strips have replaced."""
-        graph, kept = self.graph, set(candidate.ops)
-        replaced = [op for op in graph.ops if op not in kept]
-        if candidate.ops != list(graph.ops):
-            for op in list(graph.ops):
-                graph.remove(op)
-            for op in candidate.ops:
-                graph.add(op)
-        return replaced
-
-
-def _guess(plan: list[Cut]) -> int:
-    return max(cut.peak for cut in plan) + sum(cut.lasting for cut in plan)
-
-
-def _price(plan: list[Cut]) -> tuple[int, int]:
-    return sum(cut.macs for cut in plan), sum(cut.lasting for cut in plan)
-
-
-def _one_of_each(ops: Sequence[Op]) -> Iterable[Op]:
-    return {(op.kind, op.out.dtype): op for op in ops if op.origin is None and op.outputs}.values()
+def count_macs(ops: Iterable[Op]) -> int:
+    return sum(map(multiply_accumulates, ops))
 
 
 def can_plan(model: Model) -> bool:
@@ -191,12 +58,151 @@ def can_plan(model: Model) -> bool:
     return len(model.graphs) == 1
 
 
-def write_plan(model: Model, shares: bool) -> bool:
-    """Store an offline plan if it beats the runtime's own, and say whether it does."""
+def estimate(model: Model) -> int:
+    return as_it_stands(model).arena
+
+
+def as_it_stands(model: Model) -> Candidate:
     graph = model.graphs[0]
-    plan = placement.offline(graph, list(graph.ops), shares, is_thorough=True)
-    is_better = plan.size < placement.greedy(graph, list(graph.ops)).size
+    ops = list(graph.ops)
+    planned = graph.tensors() if model.get_metadata(MEMORY_PLAN) else ()
+    plan: dict[Owner, int] = {t: t.arena_offset for t in planned if t.arena_offset >= 0}
+    return Candidate(ops, [], placement.greedy(graph, ops, plan).size + _overhead(model, ops), plan)
+
+
+def _overhead(model: Model, ops: Sequence[Op]) -> int:
+    """All but the first graph's tensors. Called graphs are counted as if at its peak."""
+    others = model.graphs[1:]
+    called = max((max(profile(graph), default=0) for graph in others), default=0)
+    return persistent_bytes([*ops, *(op for graph in others for op in graph.ops)]) + called
+
+
+def with_plan(model: Model, candidate: Candidate, shares: bool, is_thorough: bool) -> Candidate:
+    """With an offline plan, if that needs less."""
+    placed = placement.offline(model.graphs[0], candidate.ops, shares, is_thorough)
+    arena = placed.size + _overhead(model, candidate.ops)
+    if arena >= candidate.arena:
+        return candidate
+    return candidate._replace(arena=arena, plan=placed.offsets)
+
+
+def adopt(model: Model, candidate: Candidate) -> None:
+    graph = model.graphs[0]
+    if candidate.ops != list(graph.ops):
+        for op in list(graph.ops):
+            graph.remove(op)
+        for op in candidate.ops:
+            graph.add(op)
     for tensor in graph.tensors():
-        tensor.arena_offset = plan.offsets.get(tensor, -1) if is_better else -1
-    model.set_metadata(MEMORY_PLAN, empty_plan() if is_better else None)
-    return is_better
+        tensor.arena_offset = candidate.plan.get(tensor, -1)
+    if not candidate.plan:
+        model.set_metadata(MEMORY_PLAN, None)
+    elif model.get_metadata(MEMORY_PLAN) is None:
+        model.set_metadata(MEMORY_PLAN, empty_plan())
+
+
+class Planner:
+    """Builds candidates, and leaves the model as it is."""
+
+    def __init__(
+        self, model: Model, target: Target, extra_macs: float, may_plan: bool, may_reorder: bool
+    ) -> None:
+        self.model, self.graph, self.target = model, model.graphs[0], target
+        self.may_plan, self.standing = may_plan, as_it_stands(model)
+        self.macs = count_macs(self.graph.ops)
+        self.spare_macs = self.macs * extra_macs
+        self.orders = [self.standing.ops]
+        if may_reorder and (leanest := leanest_order(self.graph)) != self.standing.ops:
+            self.orders.append(leanest)
+        self._own_tensors = set(self.graph.tensors())
+        self._strips: dict[tuple[Search, Cut], list[Op]] = {}
+        self._constants: dict[object, Tensor] = {}
+
+    def cheapest_first(self, limit: int) -> Iterator[Candidate]:
+        """Those that fit by estimate."""
+        for candidate in self._hopefuls(limit):
+            is_close = limit < candidate.arena <= _POLISH_GAIN * limit
+            placed = self._polished(candidate) if is_close else candidate
+            if placed.arena <= limit:
+                yield placed
+
+    def least(self, leeway: float) -> Candidate:
+        """The cheapest of those within a factor of the least arena."""
+        tried = [self.standing, *self._unsplit]
+        for search, sketches in self._sketches.items():
+            likeliest = sorted(sketches, key=attrgetter("arena"))
+            built = self._built((search, sketch) for sketch in likeliest)
+            tried += islice(built, _SHORTLIST // len(self.orders))
+        tried += map(self._polished, sorted(tried, key=attrgetter("arena"))[:_FINALISTS])
+        limit = leeway * min(candidate.arena for candidate in tried)
+        return min((c for c in tried if c.arena <= limit), key=attrgetter("price"))
+
+    def _hopefuls(self, limit: int) -> Iterator[Candidate]:
+        yield self.standing
+        yield from self._unsplit
+        room = _ARENA_LEEWAY * limit - _overhead(self.model, self.standing.ops)
+        fitting = [
+            (search, sketch)
+            for search, sketches in self._sketches.items()
+            for sketch in sketches
+            if sketch.arena <= room
+        ]
+        fitting.sort(key=lambda pair: (pair[1].macs, pair[1].lasting))
+        yield from self._built(fitting)
+
+    @cached_property
+    def _unsplit(self) -> list[Candidate]:
+        return [self._placed(ops, []) for ops in self.orders]
+
+    @cached_property
+    def _sketches(self) -> dict[Search, list[Sketch]]:
+        sharings = (False, True) if self.may_plan else (False,)
+        searches = [Search(self.graph, ops, shares) for ops in self.orders for shares in sharings]
+        most = _MACS_LEEWAY * self.spare_macs
+        return {search: [s for s in search.sketches() if s.macs <= most] for search in searches}
+
+    def _built(self, sketches: Iterable[tuple[Search, Sketch]]) -> Iterator[Candidate]:
+        """Those that keep to the arithmetic and to the target."""
+        for search, sketch in islice(sketches, _MOST_BUILT):
+            ops = [op for cut in sketch.cuts for op in self._ops_of(search, cut)]
+            if count_macs(ops) <= self.macs + self.spare_macs and self._suit_target(ops):
+                yield self._placed(ops, sketch.stretches)
+
+    def _suit_target(self, ops: Sequence[Op]) -> bool:
+        new = {(op.kind, op.out.dtype): op for op in ops if op.origin is None and op.outputs}
+        return not any(map(self.target.misfit, new.values()))
+
+    def _ops_of(self, search: Search, cut: Cut) -> Sequence[Op]:
+        if cut.strips == 1:
+            return search.ops[cut.start : cut.stop]
+        if (search, cut) not in self._strips:
+            self._strips[search, cut] = self._split(search, cut)
+        return self._strips[search, cut]
+
+    def _split(self, search: Search, cut: Cut) -> list[Op]:
+        layers = [layer for layer in search.layers[cut.start : cut.stop] if layer]
+        ops = in_strips(layers, search.results(cut), cut.strips, slice_first=search.shares)
+        for op in ops:
+            op.inputs = tuple(tensor and self._shared(tensor) for tensor in op.inputs)
+            if op.origin is None:
+                op.version = required_version(op)
+        declare_new_shapes(Graph.borrowing([], ops, []))
+        return ops
+
+    def _shared(self, tensor: Tensor) -> Tensor:
+        """Each tensor costs a record in the arena, so equal new constants become one."""
+        if not tensor.is_constant or tensor in self._own_tensors:
+            return tensor
+        return self._constants.setdefault((tensor.data, tensor.shape), tensor)
+
+    def _placed(self, ops: list[Op], stretches: list[Cut]) -> Candidate:
+        arena = placement.greedy(self.graph, ops).size + _overhead(self.model, ops)
+        candidate = Candidate(ops, stretches, arena, {})
+        if not self.may_plan:
+            return candidate
+        return with_plan(self.model, candidate, shares=True, is_thorough=False)
+
+    def _polished(self, candidate: Candidate) -> Candidate:
+        if not self.may_plan:
+            return candidate
+        return with_plan(self.model, candidate, shares=True, is_thorough=True)

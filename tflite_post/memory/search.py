@@ -40,6 +40,29 @@ class Cut(NamedTuple):
     macs: int = 0  # extra
 
 
+class Sketch(NamedTuple):
+    """Cuts that cover all ops."""
+
+    cuts: tuple[Cut, ...]
+
+    @property
+    def stretches(self) -> list[Cut]:
+        return [cut for cut in self.cuts if cut.strips > 1]
+
+    @property
+    def lasting(self) -> int:
+        return sum(cut.lasting for cut in self.cuts)
+
+    @property
+    def macs(self) -> int:
+        return sum(cut.macs for cut in self.cuts)
+
+    @property
+    def arena(self) -> int:
+        """Less the persistent bytes that the model needs anyway."""
+        return max(cut.peak for cut in self.cuts) + self.lasting
+
+
 class Search:
     def __init__(self, graph: Graph, ops: Sequence[Op], shares: bool) -> None:
         self.graph, self.ops, self.shares = graph, ops, shares
@@ -63,34 +86,33 @@ class Search:
         written = (tensor for op in self.ops[cut.start : cut.stop] for tensor in op.outputs)
         return [tensor for tensor in written if self._outlives(tensor, cut.stop)]
 
-    def plans(self) -> list[list[Cut]]:
-        """Different ways to cover all ops."""
-        top = max(self.peaks, default=0)
+    def sketches(self) -> list[Sketch]:
+        """Different ways to run some of the ops in strips."""
+        if not (ends := self._ends()):
+            return []
+        top = max(self.peaks)
         limits = top * _LIMITS[:, None]
         prices = top * _PRICES / (sum(map(multiply_accumulates, self.ops)) or 1)
-        near_peaks = sorted(
-            range(len(self.ops)), key=lambda at: -max(self.peaks[max(at - 8, 0) : at + 1])
-        )
-        ends = set([at + 1 for at in near_peaks if self.layers[at]][:_MOST_ENDS])
-        if not ends:
-            return []
         costs = np.zeros((len(self.ops) + 1, len(_LIMITS), len(_PRICES)))
         choices = []
         for stop in range(1, len(self.ops) + 1):
             cuts = [Cut(stop - 1, stop, 1, self.peaks[stop - 1])]
-            cuts += (
-                cut for count in _COUNTS * (stop in ends) for cut in self._ending_at(stop, count)
-            )
+            for count in _COUNTS if stop in ends else ():
+                cuts += self._ending_at(stop, count)
             start, _, _, peak, lasting, macs = np.array(cuts).T
             own = lasting[:, None, None] + macs[:, None, None] * prices
             totals = np.where(peak[:, None, None] <= limits, costs[start] + own, np.inf)
             costs[stop] = totals.min(0)
             choices.append((cuts, totals.argmin(0)))
-        found = {
-            tuple(_traced(choices, tuple(cell))): None
-            for cell in np.argwhere(np.isfinite(costs[-1]))
-        }
-        return list(map(list, found))
+        reached = np.argwhere(np.isfinite(costs[-1]))
+        found = dict.fromkeys(_traced(choices, tuple(cell)) for cell in reached)
+        return [sketch for sketch in found if sketch.stretches]
+
+    def _ends(self) -> set[int]:
+        """Where a stretch may stop: after the layers that follow the highest peaks."""
+        places = [at for at, layer in enumerate(self.layers) if layer]
+        places.sort(key=lambda at: -max(self.peaks[max(at - 8, 0) : at + 1]))
+        return {at + 1 for at in places[:_MOST_ENDS]}
 
     def _ending_at(self, stop: int, count: int) -> Iterator[Cut]:
         """Growing backward, since what a strip needs of a tensor depends only on later ops."""
@@ -119,9 +141,8 @@ class Search:
             highest = max(highest, self.peaks[start])
             peak = self._peak(self.crossing[start], self.crossing[stop], results, working, count)
             if peak < highest:
-                yield Cut(
-                    start, stop, count, peak, lasting + count * len(needed) * _HELPER_BYTES, macs
-                )
+                slices = count * len(needed) * _HELPER_BYTES
+                yield Cut(start, stop, count, peak, lasting + slices, macs)
 
     def _step_back(self, layer: Layer, rows: Rows, needed: dict[Tensor, Rows]) -> int:
         """Update `needed` to before this layer. Returns the strip's bytes while the layer runs."""
@@ -157,10 +178,10 @@ def _bytes(tensor: Tensor, rows: Rows) -> int:
     return tensor.nbytes // height_of(tensor) * rows.height
 
 
-def _traced(choices: Sequence[tuple[list[Cut], Array]], cell: tuple[int, ...]) -> list[Cut]:
+def _traced(choices: Sequence[tuple[list[Cut], Array]], cell: tuple[int, ...]) -> Sketch:
     plan, stop = [], len(choices)
     while stop:
         cuts, chosen = choices[stop - 1]
         plan.append(cuts[chosen[cell]])
         stop = plan[-1].start
-    return plan[::-1]
+    return Sketch(tuple(reversed(plan)))
