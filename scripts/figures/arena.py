@@ -13,6 +13,8 @@ from tflite_micro.python.tflite_micro import runtime
 
 import tflite_post
 from tests import oracle
+from tflite_post.format import read, write
+from tflite_post.ir import Quant
 
 MODELS = (
     "tf2_mobilenet_v2",
@@ -36,6 +38,15 @@ COLUMNS = (
 )
 
 
+def for_litert(model):
+    """It refuses `person_detect`, whose biases name an axis that they do not have."""
+    model = read(bytes(model))
+    for tensor in model.graphs[0].tensors():
+        if len(tensor.stored_shape) == 1 and tensor.quant and tensor.quant.per_channel:
+            tensor.quant = Quant.of(tensor.quant.scales)
+    return write(model)
+
+
 def on_micro(model, inputs):
     """The outputs, and the least processor time of a few runs."""
     loaded = runtime.Interpreter.from_bytes(bytes(model), arena_size=1 << 27)
@@ -46,7 +57,7 @@ def on_micro(model, inputs):
         start = process_time()
         loaded.invoke()
         times.append(process_time() - start)
-    count = len(oracle.interpreter(model).get_output_details())
+    count = len(read(bytes(model)).graphs[0].outputs)
     return [np.array(loaded.get_output(position)) for position in range(count)], min(times)
 
 
@@ -60,15 +71,15 @@ def optimized(model, **options):
 def compared(path):
     """The two gains in arena, and the cells of a row."""
     plain, _ = optimized(path)
-    inputs = oracle.random_inputs(plain, dynamic_size=1)
+    inputs = oracle.random_inputs(for_litert(plain), dynamic_size=1)
     micro_outputs, micro_time = on_micro(plain, inputs)
-    litert_outputs = oracle.run(plain, inputs)
+    litert_outputs = oracle.run(for_litert(plain), inputs)
     gains, arenas, costs = [], [], []
     for target in ("portable", "micro"):
         result, seconds = optimized(bytes(plain), min_arena=True, target=target)
         outputs, time = on_micro(result, inputs)
         np.testing.assert_equal(outputs, micro_outputs)
-        np.testing.assert_equal(oracle.run(result, inputs), litert_outputs)
+        np.testing.assert_equal(oracle.run(for_litert(result), inputs), litert_outputs)
         arena = result.report.arena
         gains.append(arena.before / arena.after)
         arenas.append(f"{arena.after:,} ({gains[-1]:.1f}x)")

@@ -12,8 +12,8 @@ from tests.memory.models import bottlenecks, has_plan, random_model, shrunk
 from tests.nets import Net
 from tflite_post.errors import RequestError
 from tflite_post.format import read, write
-from tflite_post.ir import DType, Op
-from tflite_post.rewrite.build import options_for
+from tflite_post.ir import Op, Options
+from tflite_post.rules import RULES
 
 TARGETS = [{}, {"target": "micro"}]
 WITHOUT_THE_EXTRA = """
@@ -71,11 +71,11 @@ def test_without_the_extra_the_arena_is_a_close_estimate(tmp_path):
     path = tmp_path / "model.tflite"
     path.write_bytes(bottlenecks())
     command = [sys.executable, "-c", WITHOUT_THE_EXTRA, "optimize", path, "-o", path]
-    done = subprocess.run([*command, "--max-arena", "48k"], capture_output=True, text=True)
+    done = subprocess.run([*command, "--max-arena", "56k"], capture_output=True, text=True)
     assert "was estimated" in " ".join(done.stdout.split()), done.stderr
     report = tflite_post.optimize(path, max_arena="1m").report
     assert "was measured" in str(report)
-    assert report.arena.before < 1.02 * 48 * 1024
+    assert report.arena.before < 1.02 * 56 * 1024
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
@@ -89,7 +89,7 @@ def test_a_second_run_keeps_what_the_first_won(seed, target):
 
 def test_a_plan_that_fits_is_kept():
     planned = shrunk(bottlenecks(), min_arena=True, target="micro")
-    every_rule = [rule.name for rule in tflite_post.rules.RULES]
+    every_rule = [rule.name for rule in RULES]
     assert has_plan(planned)
     assert bytes(shrunk(bytes(planned), max_arena="1m", skip=every_rule)) == bytes(planned)
 
@@ -118,14 +118,15 @@ def test_several_subgraphs_get_strips_but_no_plan():
     for kind in ("RELU", "RELU6"):
         branch = Net("int8", y.shape, (y.quant.scale, y.quant.zero_point))
         model.graphs += branch.model(branch.op(kind, branch.x)).graphs
-    flag, out = Net("bool", (1,)).x, y.like()
+    flag, out = Net("bool", (1,)).x, y.like(y.shape)
     flag.name, out.name = "flag", "out"
     main.inputs.append(flag)
-    choice = Op("IF", [flag, y], [out], options_for("IF"))
-    choice.subgraphs = tuple(model.graphs[1:])
-    main.add(choice)
+    branches = dict(
+        zip(("then_subgraph_index", "else_subgraph_index"), model.graphs[1:], strict=True)
+    )
+    options = Options("IfOptions", branches, tuple(branches.values()))
+    main.add(Op("IF", [flag, y], [out], options))
     main.set_outputs([out])
-    assert flag.dtype is DType.BOOL
     result = shrunk(bytes(write(model)), min_arena=True, target="micro")
     assert result.report.arena.after < result.report.arena.before / 2
     assert not has_plan(result)

@@ -6,7 +6,7 @@ import tflite_post
 from tests.memory.models import shrunk
 from tflite_post.errors import RequestError
 
-LEAST_GAINS = {"ssd_slim": (2.2, 2.5), "mcunetv2_large": (4, 4.4), "person_detect.": (1.15, 1.25)}
+LEAST_GAINS = {"ssd_slim": (2.2, 2.5), "mcunetv2_large": (4, 4.4), "dbface": (2.9, 3.2)}
 
 
 @pytest.mark.parametrize(("name", "gains"), LEAST_GAINS.items())

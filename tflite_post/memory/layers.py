@@ -183,49 +183,58 @@ class _Narrowed(Layer):
 
 def as_layer(op: Op) -> Layer | None:
     """None for an op that has to see all rows, or whose results could change in a strip."""
-    if op.is_opaque or not all(map(_is_image, op.outputs)):
+    if op.is_opaque or not op.outputs or not all(map(_is_image, op.outputs)):
         return None
     layer = _row_by_row(op) or _across_rows(op)
     return layer if layer and all(map(_is_image, layer.sources)) else None
 
 
 def _is_image(tensor: Tensor) -> bool:
-    shape, is_per_channel = (
-        tensor.shape or (),
-        tensor.quant is not None and tensor.quant.per_channel,
-    )
-    if len(shape) != 4 or not is_static(shape[1:]) or 0 in shape or tensor.is_variable:
+    shape = tensor.shape or ()
+    if len(shape) != 4 or not is_static(shape[1:]) or 0 in shape or shape[ROW_AXIS] == 1:
         return False
-    return tensor.dtype in _SLICEABLE and shape[ROW_AXIS] > 1 and not is_per_channel
+    if tensor.stored_shape[1:] != shape[1:]:
+        return False  # the two runtimes would disagree on its rows
+    is_per_channel = tensor.quant is not None and tensor.quant.per_channel
+    return tensor.dtype in _SLICEABLE and not (is_per_channel or tensor.is_variable)
 
 
 def _row_by_row(op: Op) -> Layer | None:
     if op.kind in kinds.ELEMENTWISE:
-        _, _, width, depth = op.out.shape or ()
-        is_float = any(tensor.dtype.is_float for tensor in (*op.operands, op.out))
-        if is_float and op.kind in kinds.PLACE_MATTERS and width * depth % _VECTOR:
-            return None
-        varying = [t for t in op.operands if (t.shape or ())[-3:-2] not in ((), (1,))]
-        return Layer(op, varying) if varying and not any(t.is_constant for t in varying) else None
+        return _elementwise(op)
     if op.kind == "CONCATENATION" and op.options["axis"] % 4 > ROW_AXIS:
         return Layer(op, op.operands)
     if op.kind == "SPLIT" and (ints(op.input(0)) or [0])[0] % 4 > ROW_AXIS:
         return Layer(op, [op.input(1)])
-    if (
-        (reduction := Reduction.of(op))
-        and reduction.keeps_axes
-        and min(reduction.axes, default=0) > ROW_AXIS
-    ):
-        is_exact = op.kind in ("REDUCE_MAX", "REDUCE_MIN") or op.out.is_quantized
-        return Layer(op, [reduction.x]) if is_exact else None
-    if (
-        (piece := Slice.of(op))
-        and len(piece.before) == 4
-        and min(piece.cut_axes, default=0) > ROW_AXIS
-    ):
-        is_plain = all((cells := piece.cells(axis)) and cells.step == 1 for axis in (2, 3))
-        return _Narrowed(piece) if is_plain else None
+    if reduction := Reduction.of(op):
+        return _reduced(reduction)
+    if piece := Slice.of(op):
+        return _narrowed(piece)
     return None
+
+
+def _elementwise(op: Op) -> Layer | None:
+    _, _, width, depth = op.out.shape or ()
+    is_float = any(tensor.dtype.is_float for tensor in (*op.operands, op.out))
+    if is_float and op.kind in kinds.PLACE_MATTERS and width * depth % _VECTOR:
+        return None
+    varying = [t for t in op.operands if (t.shape or ())[-3:-2] not in ((), (1,))]
+    return Layer(op, varying) if varying and not any(t.is_constant for t in varying) else None
+
+
+def _reduced(reduction: Reduction) -> Layer | None:
+    op = reduction.op
+    if not reduction.keeps_axes or min(reduction.axes, default=0) <= ROW_AXIS:
+        return None
+    is_exact = op.kind in ("REDUCE_MAX", "REDUCE_MIN") or op.out.is_quantized
+    return Layer(op, [reduction.x]) if is_exact else None
+
+
+def _narrowed(piece: Slice) -> Layer | None:
+    if len(piece.before) != 4 or min(piece.cut_axes, default=0) <= ROW_AXIS:
+        return None
+    is_plain = all((cells := piece.cells(axis)) and cells.step == 1 for axis in (2, 3))
+    return _Narrowed(piece) if is_plain else None
 
 
 def _across_rows(op: Op) -> Layer | None:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from random import Random
 from typing import NamedTuple
 
-from tflite_post.ir import Graph, Op, Tensor
+import numpy as np
+
+from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.memory.lifetimes import Life, lifetimes
 from tflite_post.memory.sharing import Block, Owner, blocks
 
-_EFFORT = 1_000_000  # pairs of blocks looked at in one search for a better plan
+_EFFORT = 20_000  # blocks placed in one search for a better plan
 _TRIALS_PER_BLOCK = 4
 
 
@@ -38,7 +41,8 @@ def offline(graph: Graph, ops: Sequence[Op], shares: bool, is_thorough: bool) ->
     """Our own plan: the best of a few orders, which a thorough search goes on improving."""
     lives = lifetimes(graph, ops)
     packing = _Packing(blocks(graph, ops, lives, shares), lives)
-    best = min(map(packing.first_fit, packing.orders()), key=packing.size)
+    orders = islice(packing.orders(), max(_EFFORT // (3 * len(lives) + 1), 1))
+    best = min(map(packing.first_fit, orders), key=packing.size)
     return packing.placement(packing.improved(best) if is_thorough else best)
 
 
@@ -58,8 +62,13 @@ _KEYS: tuple[Callable[[list[Life]], float], ...] = (
 class _Packing:
     def __init__(self, found: Sequence[Block], lives: Mapping[Owner, Life]) -> None:
         self.blocks, self.lives = found, lives
-        self.sizes = [max(at + lives[m].size for m, at in block.items()) for block in found]
-        self.barred = _barred_distances(found, lives)
+        self.rows = [
+            [(lives[m].first, lives[m].last, at, at + lives[m].size) for m, at in block.items()]
+            for block in found
+        ]
+        columns = [list(zip(*rows, strict=True)) for rows in self.rows]
+        self.spans = [(min(firsts), max(lasts)) for firsts, lasts, _, _ in columns]
+        self.sizes = [max(stops) for _, _, _, stops in columns]
 
     def size(self, bases: _Bases) -> int:
         return max((base + self.sizes[number] for number, base in bases.items()), default=0)
@@ -82,36 +91,40 @@ class _Packing:
     def first_fit(self, order: Sequence[int], fixed: _Bases | None = None) -> _Bases:
         """Each block at the lowest offset where none of its tensors meets another."""
         bases = dict(fixed or {})
-        for number in order:
-            barred = [
-                (bases[other] + low, bases[other] + high)
-                for other, low, high in self.barred[number]
-                if other in bases
-            ]
-            base = 0
-            for low, high in sorted(barred):
-                if base <= low:
-                    break
-                if base < high:
-                    base = high
-            bases[number] = base
+        sequence = [*bases, *order]
+        rows = [row for number in sequence for row in self.rows[number]]
+        first, last, start, stop = np.array(rows, np.int64).reshape(-1, 4).T.copy()
+        placed = 0
+        for number in sequence:
+            own = slice(placed, placed + len(self.rows[number]))
+            if number not in bases:
+                meet = (first[:placed] <= last[own, None]) & (first[own, None] <= last[:placed])
+                ours, theirs = np.divmod(meet.ravel().nonzero()[0], placed)
+                lows, highs = start[theirs] - stop[own][ours], stop[theirs] - start[own][ours]
+                bases[number] = _lowest_outside(lows, highs)
+            start[own] += bases[number]
+            stop[own] += bases[number]
+            placed = own.stop
         return bases
 
     def improved(self, best: _Bases) -> _Bases:
         """Again and again, place sooner a block at the top of the arena, or one beside it."""
-        random, cost = Random(0), self._cost(best)
-        pairs = sum(map(len, self.barred)) + len(best)
-        for _ in range(min(_EFFORT // (pairs + 1), _TRIALS_PER_BLOCK * len(best))):
-            top = random.choice([n for n, base in best.items() if base + self.sizes[n] == cost[0]])
-            near = {top, *(other for other, _, _ in self.barred[top])}
-            order = list(best)
-            places = [place for place, number in enumerate(order) if number in near]
+        random = Random(0)
+        for _ in range(min(_EFFORT // (len(best) + 1), _TRIALS_PER_BLOCK * len(best))):
+            order, size = list(best), self.size(best)
+            top = random.choice([n for n in order if best[n] + self.sizes[n] == size])
+            places = [place for place, number in enumerate(order) if self._meet(top, number)]
             ahead, behind = sorted(random.choices(places, k=2))
-            order.insert(ahead, order.pop(order.index(top) if random.random() < 0.5 else behind))
-            trial = self.first_fit(order)
-            if (trial_cost := self._cost(trial)) <= cost:
-                best, cost = trial, trial_cost
+            moved = order.index(top) if random.random() < 0.5 else behind
+            ahead = min(ahead, moved)
+            order.insert(ahead, order.pop(moved))
+            kept = {number: best[number] for number in order[:ahead]}
+            best = min(self.first_fit(order[ahead:], kept), best, key=self._cost)
         return best
+
+    def _meet(self, one: int, other: int) -> bool:
+        (first, last), (other_first, other_last) = self.spans[one], self.spans[other]
+        return first <= other_last and other_first <= last
 
     def _cost(self, bases: _Bases) -> list[int]:
         """The highest ends. With several peaks, lowering one is progress too."""
@@ -124,33 +137,13 @@ def _former_offset(block: Block) -> float:
     return min(offsets, default=math.inf)
 
 
-def _barred_distances(
-    found: Sequence[Block], lives: Mapping[Owner, Life]
-) -> list[list[tuple[int, int, int]]]:
-    """For each block, `(other, low, high)`: it must not start between that far above the other."""
-    members = sorted(
-        (lives[member], number, at)
-        for number, block in enumerate(found)
-        for member, at in block.items()
-    )
-    barred: list[list[tuple[int, int, int]]] = [[] for _ in found]
-    live: list[tuple[Life, int, int]] = []
-    for life, number, at in members:
-        live = [member for member in live if member[0].last >= life.first]
-        for other_life, other, other_at in live:
-            if other != number:
-                low, high = other_at - at - life.size, other_at - at + other_life.size
-                barred[number].append((other, low, high))
-                barred[other].append((number, -high, -low))
-        live.append((life, number, at))
-    return list(map(_merged, barred))
-
-
-def _merged(spans: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    merged: list[tuple[int, int, int]] = []
-    for other, low, high in sorted(spans):
-        if merged and merged[-1][0] == other and low < merged[-1][2]:
-            merged[-1] = other, merged[-1][1], max(high, merged[-1][2])
-        else:
-            merged.append((other, low, high))
-    return merged
+def _lowest_outside(lows: Array, highs: Array) -> int:
+    """The least offset that lies within none of these open intervals."""
+    if not len(lows):
+        return 0
+    order = lows.argsort()
+    lows, reached = lows[order], np.maximum.accumulate(np.maximum(highs[order], 0))
+    if lows[0] >= 0:
+        return 0
+    gaps = (reached[:-1] <= lows[1:]).nonzero()[0]
+    return int(reached[gaps[0] if len(gaps) else -1])

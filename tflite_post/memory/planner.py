@@ -24,7 +24,8 @@ from tflite_post.memory.strips import in_strips
 
 _MOST_BUILT = 24  # sketches, in one round
 _SHORTLIST = 12  # candidates of each kind that are placed quickly
-_FINALISTS = 4  # and those that are placed thoroughly
+_FINALISTS = 3  # and those that are placed thoroughly
+_MOST_POLISHED = 2000  # ops; with more, a thorough placement is too slow to help
 _MACS_LEEWAY = 1.1  # a sketch's arithmetic runs a little high
 _ARENA_LEEWAY = 1.05  # and its arena may too
 _POLISH_GAIN = 1.15  # the most that a thorough placement is expected to win
@@ -203,6 +204,6 @@ class Planner:
         return with_plan(self.model, candidate, shares=True, is_thorough=False)
 
     def _polished(self, candidate: Candidate) -> Candidate:
-        if not self.may_plan:
+        if not self.may_plan or len(candidate.ops) > _MOST_POLISHED:
             return candidate
         return with_plan(self.model, candidate, shares=True, is_thorough=True)

@@ -27,27 +27,30 @@ def overwritable(op: Op) -> list[Tensor]:
 
 def copies(op: Op) -> Iterator[tuple[Tensor, Tensor, int]]:
     """Each part, whole and offset where an op only copies one run of bytes to or from another."""
-    if op.is_opaque or any(
-        t.encoding != op.out.encoding
-        for t in op.operands[: 1 if op.kind != "CONCATENATION" else None]
-    ):
+    if op.is_opaque or op.kind not in ("RESHAPE", "SLICE", "CONCATENATION"):
         return
-    x = op.input(0)
+    sources = op.operands if op.kind == "CONCATENATION" else op.operands[:1]
+    if any(tensor.encoding != op.out.encoding for tensor in sources):
+        return
     if op.kind == "RESHAPE":
-        yield op.out, x, 0
-    elif op.kind == "SLICE" and (begins := ints(op.input(1))):
-        cut = [
-            axis
-            for axis, sizes in enumerate(zip(x.stored_shape, op.out.stored_shape, strict=False))
-            if len(set(sizes)) > 1
-        ]
-        if len(cut) == 1 and math.prod(x.stored_shape[: cut[0]]) == 1:
-            yield op.out, x, x.nbytes // x.stored_shape[cut[0]] * begins[cut[0]]
+        yield op.out, op.input(0), 0
+    elif op.kind == "SLICE" and (offset := _slice_offset(op)) is not None:
+        yield op.out, op.input(0), offset
     elif op.kind == "CONCATENATION" and math.prod(op.out.stored_shape[: op.options["axis"]]) == 1:
         offset = 0
         for part in op.operands:
             yield part, op.out, offset
             offset += part.nbytes
+
+
+def _slice_offset(op: Op) -> int | None:
+    """Where in its input a slice starts, if it is one run of bytes."""
+    x, begins = op.input(0), ints(op.input(1))
+    sizes = zip(x.stored_shape, op.out.stored_shape, strict=False)
+    cut = [axis for axis, (whole, part) in enumerate(sizes) if whole != part]
+    if not begins or len(cut) != 1 or math.prod(x.stored_shape[: cut[0]]) != 1:
+        return None
+    return x.nbytes // x.stored_shape[cut[0]] * begins[cut[0]]
 
 
 def blocks(
