@@ -11,6 +11,8 @@ from time import perf_counter, process_time
 import numpy as np
 from tflite_micro.python.tflite_micro import runtime
 
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
 import tflite_post
 from tests import oracle
 from tflite_post.format import read, write

@@ -66,9 +66,7 @@ class _Packing:
             [(lives[m].first, lives[m].last, at, at + lives[m].size) for m, at in block.items()]
             for block in found
         ]
-        columns = [list(zip(*rows, strict=True)) for rows in self.rows]
-        self.spans = [(min(firsts), max(lasts)) for firsts, lasts, _, _ in columns]
-        self.sizes = [max(stops) for _, _, _, stops in columns]
+        self.sizes = [max(stop for _, _, _, stop in rows) for rows in self.rows]
 
     def size(self, bases: _Bases) -> int:
         return max((base + self.sizes[number] for number, base in bases.items()), default=0)
@@ -113,22 +111,17 @@ class _Packing:
         for _ in range(min(_EFFORT // (len(best) + 1), _TRIALS_PER_BLOCK * len(best))):
             order, size = list(best), self.size(best)
             top = random.choice([n for n in order if best[n] + self.sizes[n] == size])
-            places = [place for place, number in enumerate(order) if self._meet(top, number)]
+            first, last, _, _ = max(self.rows[top], key=lambda row: row[3])
+            places = [at for at, number in enumerate(order) if self._is_live(number, first, last)]
             ahead, behind = sorted(random.choices(places, k=2))
-            moved = order.index(top) if random.random() < 0.5 else behind
-            ahead = min(ahead, moved)
+            moved = places[-1] if random.random() < 0.5 else behind
             order.insert(ahead, order.pop(moved))
             kept = {number: best[number] for number in order[:ahead]}
-            best = min(self.first_fit(order[ahead:], kept), best, key=self._cost)
+            best = min(self.first_fit(order[ahead:], kept), best, key=self.size)
         return best
 
-    def _meet(self, one: int, other: int) -> bool:
-        (first, last), (other_first, other_last) = self.spans[one], self.spans[other]
-        return first <= other_last and other_first <= last
-
-    def _cost(self, bases: _Bases) -> list[int]:
-        """The highest ends. With several peaks, lowering one is progress too."""
-        return sorted((base + self.sizes[n] for n, base in bases.items()), reverse=True)[:4]
+    def _is_live(self, number: int, first: int, last: int) -> bool:
+        return any(row[0] <= last and first <= row[1] for row in self.rows[number])
 
 
 def _former_offset(block: Block) -> float:

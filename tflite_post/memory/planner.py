@@ -23,7 +23,7 @@ from tflite_post.memory.sharing import Owner
 from tflite_post.memory.strips import in_strips
 
 _MOST_BUILT = 24  # sketches, in one round
-_SHORTLIST = 12  # candidates of each kind that are placed quickly
+_SHORTLIST = 8  # candidates of each kind that are placed quickly
 _FINALISTS = 3  # and those that are placed thoroughly
 _MOST_POLISHED = 2000  # ops; with more, a thorough placement is too slow to help
 _MACS_LEEWAY = 1.1  # a sketch's arithmetic runs a little high
