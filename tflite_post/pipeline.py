@@ -89,7 +89,9 @@ class _Run:
         }
         self.upkeep, self.pins, self.log = Upkeep(model), Pins(model), Log()
         self.arena = options.budget and Arena(model, original, options.budget)
-        self.target = Target(model, options.target, options.runtime_release)
+        self.target = Target(
+            model, options.target, options.runtime_release, options.explicit_broadcast
+        )
         self.policy = Policy(
             self.target,
             options.lossy,
@@ -111,8 +113,8 @@ class _Run:
         # These come after the rules, which may remove what stands in their way.
         if self.ask(self.edit_types(), fitter.fit(may_edit=not self.frozen)):
             self.rewrite()
-        if options.explicit_broadcast:
-            self.ask(fitter.make_broadcasts_explicit())
+        if options.explicit_broadcast and self.ask(fitter.make_broadcasts_explicit()):
+            self.rewrite()
         self.notes += self.pins.declare()
         for graph in (graph for graph in model.graphs if graph.edits):
             declare_new_shapes(graph)

@@ -70,8 +70,7 @@ def check_fitting(original, options):
     assert options.get("lossy") or report.fidelity != "lossy", "it is lossy unasked"
     assert _ports(result) == _ports(original), "an input or output changed"
     assert not misfits(result, options)
-    if not options.get("explicit_broadcast"):
-        assert_settled(result, options)
+    assert_settled(result, options)
     for inputs, expected in runs:
         found = oracle.run(result, inputs)
         _compare(original, inputs, [expected], found, report.fidelity, "builtin")

@@ -87,9 +87,8 @@ class _Regions:
         if transpose.out.producer is not transpose:  # an earlier move took it away
             return
         for step, new_order in ((_after, _inverse(order)), (_before, order)):
-            seeds = list(step(transpose))
-            yield self._whole(seeds, new_order), new_order
-            yield self._near(seeds, new_order, step), new_order
+            yield self._whole(list(step(transpose)), new_order), new_order
+            yield self._near(list(step(transpose)), new_order, step), new_order
 
     def _whole(self, seeds: list[Op], order: Order) -> list[Op]:
         seen: set[Tensor] = set()
