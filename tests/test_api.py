@@ -45,9 +45,11 @@ def test_takes_types_in_any_form(given):
         (b"", {}, tflite_post.ModelError, "empty"),
         ("absent.tflite", {}, tflite_post.ModelError, "absent.tflite: cannot be read"),
         (MODEL, {"input_type": np.float64}, tflite_post.UsageError, "not 'float64'"),
-        (MODEL, {"input_type": ["int8", "uint8"]}, tflite_post.UsageError, "two types"),
+        (MODEL, {"input_type": ["int8", "uint8"]}, tflite_post.UsageError, "two values"),
+        (MODEL, {"rename": ["a=b", "a=c"]}, tflite_post.UsageError, "two values for 'a'"),
+        (MODEL, {"input_shape": ["a=1", "a=2"]}, tflite_post.UsageError, "two values for 'a'"),
     ],
-    ids=["int", "empty", "absent", "float64", "two types"],
+    ids=["int", "empty", "absent", "float64", "two types", "two names", "two shapes"],
 )
 def test_errors_name_their_cause(model, options, error, message):
     with pytest.raises(error, match=message):

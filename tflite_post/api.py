@@ -23,7 +23,7 @@ from tflite_post.options import CheckOptions, Options, Path, runtime_release
 from tflite_post.report import Comparison, Inspection, Report
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
-from tflite_post.validate import Check, Job, Lineage, check, load_samples
+from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
 
 
 class _FlatBufferModel(Protocol):
@@ -57,7 +57,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
     """Rewrite a model, and check that it still computes the same. `Options` has the keywords."""
     options = Options.parse(keywords)
     if options.validate:
-        sandbox.warm_up(check.__module__)
+        sandbox.warm_up(CHECKER)
     with _opened(model) as original:
         image, report, lineages = pipeline.transform(original, options)
     if options.validate:
@@ -65,7 +65,8 @@ def optimize(model: Source, **keywords: Any) -> Result:
     report.present(options.json, options.html)
     if report.check is not None and not report.check:
         cause = report.check.faults[0]
-        way_out = " --skip leaves a rule out." * ("rewritten by" in cause)
+        is_a_rule = any(rule.name in cause for rule in options.catalogue)
+        way_out = " --skip leaves a rule out." * is_a_rule
         raise MismatchError(
             f"the result failed its check, so nothing was written. {cause}{way_out}", report
         )
@@ -75,7 +76,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
 def compare(a: Source, b: Source, **keywords: Any) -> Comparison:
     """Check whether `b` computes what `a` does. The result is true unless they differ."""
     options = CheckOptions.parse(keywords)
-    sandbox.warm_up(check.__module__)
+    sandbox.warm_up(CHECKER)
     fidelity = Fidelity.LOSSY if options.lossy else Fidelity.ROUNDING
     comparison = _check(_read(a)[0], _read(b)[0], options, None, fidelity)
     comparison.present(options.json)

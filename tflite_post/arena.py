@@ -12,8 +12,8 @@ from tflite_post.errors import RequestError
 from tflite_post.format import Image, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Model
+from tflite_post.memory.budget import Budget
 from tflite_post.memory.planner import (
-    Budget,
     Candidate,
     Planner,
     adopt,
@@ -43,21 +43,34 @@ def _measured(image: Image) -> int | None:
 
 
 class Arena:
-    def __init__(self, model: Model, original: Image, budget: Budget) -> None:
+    def __init__(self, model: Model, original: Image, budget: Budget | None) -> None:
         self.model, self.original, self.budget = model, original, budget
         self.estimate_before, self.macs_before = estimate(model), count_macs(model.ops())
         self.had_plan = model.get_metadata(MEMORY_PLAN) is not None
         self.hints: list[str] = []
 
-    def shrink(self, target: Target, log: Log, may_reorder: bool) -> Iterator[str]:
+    @property
+    def has_outgrown_plan(self) -> bool:
+        """Whoever planned a model's memory has sized an arena for it."""
+        is_replanned = self.had_plan and self.model.edits > 0
+        return is_replanned and estimate(self.model) > self.estimate_before
+
+    def plan(self, target: Target, log: Log, may_reorder: bool) -> Iterator[str]:
+        """Yields notes for the user."""
+        if self.budget:
+            yield from self._shrink(self.budget, target, log, may_reorder)
+        elif self.model.edits:
+            yield from _replan(self.model)
+
+    def _shrink(self, budget: Budget, target: Target, log: Log, may_reorder: bool) -> Iterator[str]:
         model, graph = self.model, self.model.graphs[0]
         declare_new_shapes(graph)
         if model.edits:
             model.set_metadata(MEMORY_PLAN, None)
         may_plan = can_plan(model) and (target.name == "micro" or self.had_plan)
         self.hints = [_TRY_MICRO] if can_plan(model) and not may_plan else []
-        planner = Planner(model, target, self.budget.extra_macs, may_plan, may_reorder)
-        chosen, standing = self._choose(planner), planner.standing
+        planner = Planner(model, target, budget.extra_macs, may_plan, may_reorder)
+        chosen, standing = self._choose(planner, budget), planner.standing
         if chosen is not standing:
             adopt(model, chosen)
             graph.edits += 1
@@ -75,20 +88,21 @@ class Arena:
             yield _NO_PLAN
         yield from self.hints
 
-    def _choose(self, planner: Planner) -> Candidate:
+    def _choose(self, planner: Planner, budget: Budget) -> Candidate:
         """The cheapest that fits. Failing that it is the least, which no limit has a say in."""
-        gauge, limit = _Gauge(self.model, planner.standing), self.budget.arena
-        if limit is not None and not self.budget.wants_least:
+        gauge, limit = _Gauge(self.model, planner.standing), budget.arena
+        if limit is not None and not budget.wants_least:
             for candidate in islice(planner.cheapest_first(limit - gauge.bias), _MOST_MEASURED):
                 if gauge.arena(candidate) <= limit:
                     return candidate
         least = planner.least(_NEAR if limit is None else 1)
         return min(planner.standing, least, key=gauge.arena)
 
-    def report(self, result: Image) -> ArenaReport:
-        """Raises RequestError if the result does not fit."""
+    def report(self, result: Image) -> ArenaReport | None:
+        if self.budget is None:
+            return None
         before, after = _measured(self.original), _measured(result)
-        report = ArenaReport(
+        return ArenaReport(
             before or self.estimate_before,
             after or estimate(self.model),
             before is not None,
@@ -96,14 +110,15 @@ class Arena:
             self.macs_before,
             count_macs(self.model.ops()),
         )
-        if self.budget.arena is not None and report.after > self.budget.arena:
+
+    def require_fit(self, report: ArenaReport) -> None:
+        if self.budget and self.budget.arena is not None and report.after > self.budget.arena:
             how = "measured" if report.after_is_measured else "estimated"
             failure = (
                 f"the model does not fit an arena of {self.budget.arena:,} bytes. "
                 f"The least that it can reach is {report.after:,} bytes ({how})."
             )
             raise RequestError(" ".join([failure, *self.hints]))
-        return report
 
 
 class _Gauge:
@@ -126,7 +141,7 @@ class _Gauge:
         return _measured(image) or math.inf
 
 
-def replan(model: Model) -> Iterator[str]:
+def _replan(model: Model) -> Iterator[str]:
     """For an edited model that came with a memory plan.
 
     Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.

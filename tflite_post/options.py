@@ -14,12 +14,13 @@ from tflite_post.edits.io_types import IO_TYPES, TypeRequest
 from tflite_post.edits.ports import Side
 from tflite_post.errors import UsageError, suggest
 from tflite_post.ir import DType, Shape
-from tflite_post.memory.planner import Budget
+from tflite_post.memory.budget import Budget
 from tflite_post.rewrite import Rule
 from tflite_post.rules import RULES
 from tflite_post.validate import Data, Limits
 
 T = TypeVar("T", bound="CheckOptions")
+V = TypeVar("V")
 Path: TypeAlias = str | os.PathLike[str]
 
 Names: TypeAlias = str | Sequence[str]
@@ -107,7 +108,7 @@ class Options(CheckOptions):
         }
         self.input_shapes = _shapes(self.input_shape)
         self.input_names, self.output_names = _names(self.inputs), _names(self.outputs)
-        self.new_names = dict(_pairs(self.rename))
+        self.new_names = _by_name("--rename", _pairs(self.rename))
         if not all(old and new and isinstance(new, str) for old, new in self.new_names.items()):
             raise UsageError("--rename takes OLD=NEW.")
         self.budget = self._budget()
@@ -187,22 +188,28 @@ def _pairs(given: ByName) -> Iterable[tuple[str, Any]]:
     return [item.rpartition("=")[::2] if isinstance(item, str) else ("", item) for item in items]
 
 
+def _by_name(flag: str, pairs: Iterable[tuple[str, V]]) -> dict[str, V]:
+    found: dict[str, V] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            whom = repr(name) if name else "all tensors"
+            raise UsageError(f"{flag} gives two values for {whom}.")
+    return found
+
+
 def _type_request(flag: str, given: ByName) -> TypeRequest:
-    types: dict[str, DType] = {}
-    for name, kind in _pairs(given):
+    def dtype(kind: object) -> DType:
         label = str(getattr(kind, "name", None) or getattr(kind, "__name__", kind)).lower()
-        dtype = DType[_one_of(flag, label, [known.label for known in IO_TYPES]).upper()]
-        if types.setdefault(name, dtype) is not dtype:
-            raise UsageError(f"{flag} gives two types for {repr(name) if name else 'all tensors'}.")
+        return DType[_one_of(flag, label, [known.label for known in IO_TYPES]).upper()]
+
+    types = _by_name(flag, ((name, dtype(kind)) for name, kind in _pairs(given)))
     return TypeRequest(types.pop("", None), types)
 
 
 def _shapes(given: ByName) -> dict[str, Shape]:
     is_one_shape = isinstance(given, list | tuple) and given and not isinstance(given[0], str)
-    return {
-        name: _shape("--input-shape", sizes)
-        for name, sizes in _pairs([given] if is_one_shape else given)
-    }
+    flag, pairs = "--input-shape", _pairs([given] if is_one_shape else given)
+    return _by_name(flag, ((name, _shape(flag, sizes)) for name, sizes in pairs))
 
 
 def _shape(flag: str, given: Any) -> Shape:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.inference import analyze, declare_new_shapes
 from tflite_post.analysis.targets import Target
-from tflite_post.arena import Arena, replan
 from tflite_post.edits import cuts, handover, names
 from tflite_post.edits.fitting import Fitter
 from tflite_post.edits.io_types import set_io_types
@@ -18,7 +17,6 @@ from tflite_post.edits.upkeep import Upkeep, frozen_reason, is_sealed
 from tflite_post.errors import RequestError
 from tflite_post.format import Image, read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
-from tflite_post.memory.planner import estimate
 from tflite_post.options import Options
 from tflite_post.report import Report, Summary
 from tflite_post.rewrite.driver import Log, Policy, rewrite
@@ -46,10 +44,14 @@ def transform(original: Image, options: Options) -> Outcome:
         if first and not slacks:
             outcome.report.decline_all(first.report, f"the rewrites would {worse}")
         if not (worse := run.how_worse(outcome)):
-            return outcome
+            break
         first = first or outcome
-    outcome.report.keep_original(f"The file is left as it was: writing it anew would {worse}.")
-    return Outcome(original, outcome.report, [])
+    else:
+        outcome.report.keep_original(f"The file is left as it was: writing it anew would {worse}.")
+        outcome = Outcome(original, outcome.report, [])
+    if run.arena and outcome.report.arena:
+        run.arena.require_fit(outcome.report.arena)
+    return outcome
 
 
 def _safe_run(original: Image, options: Options, slacks: Sequence[int]) -> _Run:
@@ -88,7 +90,11 @@ class _Run:
             (g, chain[0].origin) for g in model.graphs for chain in overwrites(g)
         }
         self.upkeep, self.pins, self.log = Upkeep(model), Pins(model), Log()
-        self.arena = options.budget and Arena(model, original, options.budget)
+        self.arena = None
+        if options.budget or model.get_metadata(MEMORY_PLAN) is not None:
+            from tflite_post.arena import Arena  # most runs need no planner
+
+            self.arena = Arena(model, original, options.budget)
         self.target = Target(
             model, options.target, options.runtime_release, options.explicit_broadcast
         )
@@ -99,9 +105,6 @@ class _Run:
             options.explain,
             spared={model.graphs[number]: origins for number, origins in spared.items()},
         )
-        # Whoever planned a model's memory has sized an arena for it.
-        is_planned = model.get_metadata(MEMORY_PLAN) and options.target != "litert"
-        self.planned_arena = estimate(model) if is_planned and not self.frozen else None
         self.notes: list[str] = []
         self.was_asked = False  # whether it holds an edit that may cost bytes
 
@@ -119,11 +122,7 @@ class _Run:
         for graph in (graph for graph in model.graphs if graph.edits):
             declare_new_shapes(graph)
         if self.arena and not self.frozen:
-            self.notes += self.arena.shrink(
-                self.target, self.log, may_reorder=not self.policy.spared
-            )
-        elif model.edits and model.get_metadata(MEMORY_PLAN) is not None:
-            self.notes += replan(model)
+            self.notes += self.arena.plan(self.target, self.log, may_reorder=not self.policy.spared)
         self.rename()
 
     def new_overwrites(self) -> list[tuple[int, list[int]]]:
@@ -140,7 +139,7 @@ class _Run:
             return None
         if (arena := outcome.report.arena) and arena.after != arena.before:
             return _MORE_RAM if arena.after > arena.before else None
-        if self.planned_arena and self.model.edits and estimate(self.model) > self.planned_arena:
+        if self.arena and self.arena.has_outgrown_plan and self.options.target != "litert":
             return _MORE_RAM
         return "make it larger" if len(outcome.image) > len(self.original) else None
 

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from tests import oracle
 from tests.nets import Net, encoding
 from tests.validate import faults, models
 from tflite_post import compare, optimize
 from tflite_post.format import read, write
-from tflite_post.ir import Declared, DType, Op, Quant, Tensor
+from tflite_post.ir import CUSTOM, Declared, DType, Op, Quant, Tensor
 from tflite_post.rewrite.build import options_for
 
 
@@ -275,3 +276,16 @@ def test_what_the_interpreter_forgives_counts_if_it_is_new(edit, words):
     assert words in "".join(comparison.faults)
     assert "No fault was added" not in said(comparison)
     assert compare(faulty, faulty)
+
+
+def test_a_missing_kernel_that_only_the_result_meets_at_loading_is_no_fault():
+    """LiteRT prepares nothing behind a computed shape until it runs."""
+    net = Net(shape=(1, 6))
+    flat = net.reshape(net.x, net.concatenation(net.shape(net.x), np.int32([1]), axis=0))
+    out = Tensor(DType.FLOAT32, (1, 6, 1))
+    net.graph.add(Op(f"{CUSTOM}FlexUnknown", [flat], [out]))
+    original = net.bytes(out)
+    oracle.interpreter(original).allocate_tensors()
+    result = optimize(original)
+    assert "SHAPE" not in oracle.op_names(result)
+    assert "was not run as a whole" in said(result.report.check)

@@ -10,7 +10,7 @@ from tflite_post.cli.progress import progress
 from tflite_post.errors import printable
 from tflite_post.runtime import sandbox
 
-_CHECKER = "tflite_post.validate.check"
+_CHECKER = "tflite_post.validate.checker"  # `validate.CHECKER`, without importing numpy
 
 
 def optimize(models: list[str], output: str, **keywords: Any) -> int:

@@ -31,12 +31,6 @@ _ARENA_LEEWAY = 1.05  # and its arena may too
 _POLISH_GAIN = 1.15  # the most that a thorough placement is expected to win
 
 
-class Budget(NamedTuple):
-    arena: int | None  # the most that it may take
-    wants_least: bool  # or else the cheapest plan that fits
-    extra_macs: float  # as a share of the model's own
-
-
 class Candidate(NamedTuple):
     """One way to run the first graph."""
 

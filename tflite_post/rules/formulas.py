@@ -121,9 +121,12 @@ def hinge(tensor: Tensor, x: Tensor, depth: int = _DEPTH) -> tuple[Array, Array]
 
 def _unclamped_ends(op: Op, x: Tensor, depth: int) -> list[Array] | None:
     if combine := _COMBINE.get(op.kind):
-        terms = [term for operand in op.operands if (term := hinge(operand, x, depth))]
-        is_complete = len(terms) == len(op.inputs)
-        return [combine(*at) for at in zip(*terms, strict=True)] if is_complete else None
+        terms = []
+        for operand in op.operands:
+            if not (term := hinge(operand, x, depth)):
+                return None
+            terms.append(term)
+        return [combine(*at) for at in zip(*terms, strict=True)]
     affine = Affine.of(op)
     if not affine or affine.widens or not (inner := hinge(affine.x, x, depth)):
         return None

@@ -62,8 +62,10 @@ def _undoes(last: Reshape, first: Reshape) -> bool:
 def _across_pointwise(last: Reshape, wanted: type[V]) -> Iterator[tuple[V, Trail[Pointwise]]]:
     """The op that feeds `last`, directly or by pointwise ops that nothing else reads."""
     for trail in trails(last.x, Pointwise):
-        if trail.is_private and (view := wanted.behind(trail.source)):
+        if view := wanted.behind(trail.source):
             yield view, trail
+        if len(trail.source.readers) > 1:
+            return
 
 
 def _replayed(trail: Trail[Pointwise], x: Tensor) -> Tensor:

@@ -1,8 +1,19 @@
 """Does B compute what A does?"""
 
-from tflite_post.validate.check import Job, check
+from tflite_post.validate.job import CHECKER, Job, check
 from tflite_post.validate.pairing import Lineage
 from tflite_post.validate.samples import Data, load_samples
 from tflite_post.validate.verdict import Check, Gap, Limits, Verdict
 
-__all__ = ["Check", "Data", "Gap", "Job", "Limits", "Lineage", "Verdict", "check", "load_samples"]
+__all__ = [
+    "CHECKER",
+    "Check",
+    "Data",
+    "Gap",
+    "Job",
+    "Limits",
+    "Lineage",
+    "Verdict",
+    "check",
+    "load_samples",
+]

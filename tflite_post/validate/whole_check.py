@@ -22,7 +22,8 @@ from tflite_post.validate.verdict import Check, Gap
 from tflite_post.validate.whole import Subject, Whole
 
 _TOO_SLOW = "did not finish in time"
-_NO_OTHER_INPUT_HELPS = ("custom op", "Select TensorFlow op", "on its own", "crashed", _TOO_SLOW)
+_NO_KERNEL = ("custom op", "Select TensorFlow op")
+_NO_OTHER_INPUT_HELPS = (*_NO_KERNEL, "on its own", "crashed", _TOO_SLOW)
 
 
 class WholeCheck:
@@ -64,6 +65,13 @@ class WholeCheck:
         try:
             self.result.load()
         except RunError as error:
+            # Behind a dynamic size, LiteRT finds that it lacks a kernel only when it runs.
+            ours, theirs = (
+                {op.kind for op in side.model.ops() if op.is_custom}
+                for side in (self.original, self.result)
+            )
+            if theirs <= ours and any(sign in str(error) for sign in _NO_KERNEL):
+                return
             with suppress(RunError):
                 self.original.load()
                 self._only_the_first_runs(Kernels.BUILTIN, error)

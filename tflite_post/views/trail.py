@@ -39,7 +39,9 @@ def trails(end: Tensor, *views: type[V]) -> Iterator[Trail[V]]:
     steps: list[V] = []
     while True:
         yield Trail(end, steps)
-        step = next(filter(None, (view.behind(end) for view in views)), None)
-        if step is None or len(steps) == LONGEST:
+        for view in views:
+            if len(steps) < LONGEST and (step := view.of(end.producer)):
+                break
+        else:
             return
         end, steps = step.x, [step, *steps]

@@ -1,58 +1,37 @@
-"""The whole check of two models, as one job for a child process."""
+"""The whole check of two models, as a child process does it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from importlib.util import find_spec
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, arguments
-from tflite_post.errors import UsageError
-from tflite_post.format import ModelFile, load, read
+from tflite_post.format import load, read
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
-from tflite_post.ir import Array, Graph, Model, Op, Tensor, is_static
-from tflite_post.rewrite import Fidelity
-from tflite_post.runtime import sandbox
+from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.runtime.pieces import Pieces
 from tflite_post.runtime.session import Engine
 from tflite_post.validate import judgement
 from tflite_post.validate.arena_plan import check_plan
 from tflite_post.validate.differences import Differences, Stretch
+from tflite_post.validate.job import Job
 from tflite_post.validate.likeness import guess
 from tflite_post.validate.lint import order_faults
 from tflite_post.validate.matching import by_names
-from tflite_post.validate.pairing import Lineage, Pair, by_lineage
+from tflite_post.validate.pairing import Pair, by_lineage
 from tflite_post.validate.samples import samples_by_graph
 from tflite_post.validate.stretches import Values, run_stretches
 from tflite_post.validate.trials import Feeds, Trials
-from tflite_post.validate.verdict import Check, Limits
+from tflite_post.validate.verdict import Check
 from tflite_post.validate.whole import Subject
 from tflite_post.validate.whole_check import WholeCheck
 
 _NO_LINT = "No fault was added in op order, stored shapes, op versions or scales."
 
 
-class Job(NamedTuple):
-    original: ModelFile
-    result: ModelFile
-    lineages: Sequence[Lineage] | None = None  # without them, tensors pair by name
-    fidelity: Fidelity = Fidelity.EXACT  # of a difference that no rule owns up to
-    limits: Limits = Limits()
-    samples: Mapping[str, Array] | None = None
-    interpreter: str = "litert"
-    timeout: float | None = None
-
-
-def check(job: Job) -> Check:
-    if job.interpreter == "tensorflow" and not find_spec("tensorflow"):
-        raise UsageError("--interpreter tensorflow needs the extra 'tensorflow' installed.")
-    return sandbox.call(_check, job)
-
-
-def _check(job: Job) -> Check:
+def run(job: Job) -> Check:
     with np.errstate(all="ignore"):
         return _Checker(job).run()
 
