@@ -281,8 +281,9 @@ def test_what_the_interpreter_forgives_counts_if_it_is_new(edit, words):
 def test_a_missing_kernel_that_only_the_result_meets_at_loading_is_no_fault():
     """LiteRT prepares nothing behind a computed shape until it runs."""
     net = Net(shape=(1, 6))
-    flat = net.reshape(net.x, net.concatenation(net.shape(net.x, out_type=2), np.int32([1]), axis=0))
-    out = Tensor(DType.FLOAT32, (1, 6, 1))
+    shape = net.shape(net.x, like=DType.INT64, out_type=DType.INT64.value)
+    flat = net.reshape(net.x, net.cast(shape, "int32"))
+    out = Tensor(DType.FLOAT32, (1, 6))
     net.graph.add(Op(f"{CUSTOM}FlexUnknown", [flat], [out]))
     original = net.bytes(out)
     oracle.interpreter(original).allocate_tensors()
