@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 import tflite_post
@@ -112,3 +113,10 @@ def test_the_promised_ops_do_go():
             assert len(oracle.op_names(content)) - len(left) == int(count)
             seen.add(flags)
     assert len(seen) == 3
+
+
+def test_advice_names_the_way_to_an_old_runtime(run):
+    net = Net()
+    content = net.bytes(net.broadcast_to(net.x, np.int32([2, 6, 6, 4])))
+    assert "--runtime 2.3 makes every op fit" in run(content, "--runtime", "2.3")
+    assert "--runtime" not in run(content, "--runtime", "2.12")

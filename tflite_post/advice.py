@@ -9,7 +9,7 @@ from tflite_post import pipeline
 from tflite_post.edits.ports import SIDES, ports
 from tflite_post.edits.upkeep import frozen_reason
 from tflite_post.errors import RequestError
-from tflite_post.format import Image, write
+from tflite_post.format import Image
 from tflite_post.ir import Model, is_static
 from tflite_post.memory.lifetimes import profile
 from tflite_post.options import Options
@@ -23,12 +23,13 @@ _BOLDER_REWRITES: dict[str, dict[str, Any]] = {
 }
 
 
-def advise(model: Model, inspection: Inspection, original: Image | None = None) -> Iterator[str]:
-    """`original` is the file that `model` was read from."""
+def advise(
+    model: Model, inspection: Inspection, image: Image, runtime: str | None
+) -> Iterator[str]:
+    """`image` is the file that `model` was read from."""
     if frozen := frozen_reason(model):
         yield f"Nothing: {frozen}."
         return
-    image = write(model) if original is None else original
     if (plain := _tried(image, explain=True)) is None:
         return
     yield from _on_rewrites(image, plain)
@@ -39,7 +40,9 @@ def advise(model: Model, inspection: Inspection, original: Image | None = None) 
     if not inspection.rejected["TFLite Micro"]:
         yield from _on_memory(model)
     elif len(image) <= _MOST_FOR_MICRO:
-        yield from _on_micro(image)
+        yield from _on_fitting(image, "TFLite Micro", "target", "micro")
+    if runtime and any(ops for name, ops in inspection.rejected.items() if name != "TFLite Micro"):
+        yield from _on_fitting(image, "that release", "runtime", runtime)
 
 
 def _tried(image: Image, **keywords: Any) -> Report | None:
@@ -94,8 +97,8 @@ def _on_memory(model: Model) -> Iterator[str]:
         yield "--min-arena may lower the RAM that it needs: a few ops hold the peak."
 
 
-def _on_micro(image: Image) -> Iterator[str]:
+def _on_fitting(image: Image, where: str, option: str, value: str) -> Iterator[str]:
     for lossy in (False, True):
-        if _tried(image, target="micro", lossy=lossy):
-            yield f"--target micro{' --lossy' * lossy} makes every op fit TFLite Micro."
+        if _tried(image, lossy=lossy, **{option: value}):
+            yield f"--{option} {value}{' --lossy' * lossy} makes every op fit {where}."
             return

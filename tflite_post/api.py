@@ -100,7 +100,7 @@ def inspect(
     analyze(parsed)
     targets = [Target(parsed, "micro"), *[Target(parsed, "litert", release)] * bool(release)]
     inspection = Inspection(parsed, len(image), targets, tensors)
-    inspection.advice += advise(parsed, inspection, image)
+    inspection.advice += advise(parsed, inspection, image, runtime)
     inspection.present(json, html)
     return inspection
 

@@ -15,7 +15,7 @@ from tflite_post.edits.ports import Side
 from tflite_post.errors import UsageError, suggest
 from tflite_post.ir import DType, Shape
 from tflite_post.memory.budget import Budget
-from tflite_post.rewrite import Rule
+from tflite_post.rewrite.rule import GraphPass, Rule
 from tflite_post.rules import RULES
 from tflite_post.validate import Data, Limits
 
@@ -112,7 +112,9 @@ class Options(CheckOptions):
         if not all(old and new and isinstance(new, str) for old, new in self.new_names.items()):
             raise UsageError("--rename takes OLD=NEW.")
         self.budget = self._budget()
-        self.catalogue = (*self.rules, *RULES)
+        # A user's rules get the first look at an op, and a user's passes come after ours.
+        passes = [rule for rule in self.rules if isinstance(rule, GraphPass)]
+        self.catalogue = (*(rule for rule in self.rules if rule not in passes), *RULES, *passes)
         every = {rule.name for rule in self.catalogue}
         self.disabled = every - (self._rule_names(self.only) or every) | self._rule_names(self.skip)
 

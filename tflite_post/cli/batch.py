@@ -52,6 +52,8 @@ class Entry(NamedTuple):
 
 def optimize_all(models: list[str], output: str, keywords: Mapping[str, Any]) -> int:
     Options(**keywords)  # a bad option is one error, not one for each model
+    if keywords.get("html"):
+        raise UsageError("--html writes the page of one model. Run each by itself, or use --json.")
     paths, as_json = _paths(models), keywords.get("json")
     try:
         Path(output).mkdir(parents=True, exist_ok=True)
