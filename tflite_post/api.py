@@ -62,7 +62,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
         image, report, lineages = pipeline.transform(original, options)
     if options.validate:
         report.check = _check(original, image, options, lineages, Fidelity.EXACT)
-    report.present(options.json, options.html)
+    report.present(options.json, options.html, model, (original, image))
     if report.check is not None and not report.check:
         cause = report.check.faults[0]
         way_out = " --skip leaves a rule out." * ("rewritten by" in cause)
@@ -100,7 +100,7 @@ def inspect(
     targets = [Target(parsed, "micro"), *[Target(parsed, "litert", release)] * bool(release)]
     inspection = Inspection(parsed, len(image), targets, tensors)
     inspection.advice += advise(parsed, inspection, image)
-    inspection.present(json, html)
+    inspection.present(json, html, model)
     return inspection
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from tflite_post.format import Image
@@ -20,14 +21,24 @@ class BaseReport:
         """As `schemas/report.schema.json` describes it."""
         raise NotImplementedError
 
-    def page(self) -> str:
-        """As one self-contained HTML file."""
+    def page(self, model_name: str = "model", files: Sequence[Image] = ()) -> str:
+        """As one self-contained HTML file. `files` are the models before and after a change."""
         raise NotImplementedError
 
-    def present(self, as_json: bool, html: str | os.PathLike[str] | None = None) -> None:
+    def present(
+        self,
+        as_json: bool,
+        html: str | os.PathLike[str] | None = None,
+        source: object = None,
+        files: Sequence[Image] = (),
+    ) -> None:
+        """A page is named after `source`, if that is a path."""
         self.prints_json = as_json
         if html is not None:
-            Image([self.page().encode("utf-8", "backslashreplace")]).save(html)
+            from tflite_post.report.page import save
+
+            name = os.path.basename(source) if isinstance(source, str | os.PathLike) else "model"
+            save(self.page(name, files), html)
 
     def to_json(self) -> str:
         import json

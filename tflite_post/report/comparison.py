@@ -29,10 +29,13 @@ class Comparison(BaseReport):
         for where, gaps in (("a changed stretch", self.gaps), ("the outputs", self.output_gaps)):
             if largest := max(gaps, key=lambda gap: gap.relative, default=None):
                 lines.append(f"Largest error of {where}: {largest}.")
-        if self.top1_agreement is not None:
-            lines.append(f"Top-1 agreement on your samples: {self.top1_agreement:.1%}.")
+        lines += self.agreement()
         lines += [f"Not checked: {line}" for line in abridged(self.left_out, 5)]
         return section(f"Check: {self.verdict}", [*lines, *self.checked])
+
+    def agreement(self) -> list[str]:
+        share = self.top1_agreement
+        return [] if share is None else [f"Top-1 agreement on your samples: {share:.1%}."]
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.islands import float_islands
-from tflite_post.analysis.targets import Target, describe
-from tflite_post.analysis.versions import format_runtime, needed_runtime
+from tflite_post.analysis.targets import _OUTSIDE_BUFFERS_SINCE, Target, describe
+from tflite_post.analysis.versions import (
+    format_runtime,
+    is_overstated,
+    needed_runtime,
+    required_version,
+)
 from tflite_post.edits.ports import SIDES
+from tflite_post.format import Image
 from tflite_post.format.archive import member_names
-from tflite_post.ir import Model, Tensor
-from tflite_post.memory.lifetimes import profile
+from tflite_post.ir import Model, Op, Tensor
 from tflite_post.report.base import BaseReport, finite
-from tflite_post.report.summary import Summary, byte_shares
+from tflite_post.report.summary import MemoryCurve, Summary, byte_shares
 from tflite_post.report.text import abridged, section, table
 
 _MOST_PORTS, _MOST_ISLANDS = 24, 8
@@ -27,6 +34,7 @@ class Inspection(BaseReport):
         self.signatures = [signature.key for signature in model.signatures]
         self.versions = Counter((op.label, op.version) for op in model.ops())
         releases = [needed_runtime(op) for op in model.ops() if not op.is_custom]
+        releases += [_OUTSIDE_BUFFERS_SINCE] * _has_outside_buffers(model)
         self.oldest_runtime = (
             None
             if None in releases
@@ -35,14 +43,10 @@ class Inspection(BaseReport):
         self.custom_ops = sorted({op.label for op in model.ops() if op.is_custom})
         self.bytes = byte_shares(model, size)
         self.multiply_accumulates = sum(map(multiply_accumulates, model.ops()))
-        self.peak_activation_bytes = max(max(profile(graph), default=0) for graph in model.entries)
+        self.memory = MemoryCurve.all_of(model)
+        self.peak_activation_bytes = max(curve.peak for curve in self.memory)
         self.float_islands = [[str(op) for op in island] for island in float_islands(model)]
-        self.rejected = {
-            str(target): Counter(
-                f"{describe(op)}: {why}" for op in model.ops() if (why := target.misfit(op))
-            )
-            for target in targets
-        }
+        self.rejected = {str(target): Counter(_rejections(model, target)) for target in targets}
         self.metadata = [name for name, _ in model.metadata]
         self.files = member_names(model.archive)
         self.tensors = [
@@ -100,12 +104,20 @@ class Inspection(BaseReport):
         lines += section("Bytes", table(shares, "<>>"))
         for title, found in self.findings().items():
             lines += section(title, found)
-        return lines + section("Tensors", table(map(self._tensor_row, self.tensors), "<<<<<<"))
+        return lines + section("Tensors", table(self.tensor_rows(), "<<<<<<"))
 
-    def _tensor_row(self, entry: dict[str, Any]) -> tuple[object, ...]:
+    def page(self, model_name: str = "model", files: Sequence[Image] = ()) -> str:
+        from tflite_post.report.page import inspection_page
+
+        return inspection_page(self, model_name)
+
+    def tensor_rows(self) -> list[tuple[str, ...]]:
+        return list(map(self._tensor_row, self.tensors))
+
+    def _tensor_row(self, entry: dict[str, Any]) -> tuple[str, ...]:
         number = f"{entry['subgraph']}:" * (self.subgraphs > 1) + f"#{entry['number']}"
         quant = "" if entry["scale"] is None else f"{entry['scale']:.6g}, {entry['zero_point']}"
-        shape = "?" if entry["shape"] is None else entry["shape"]
+        shape = "?" if entry["shape"] is None else str(entry["shape"])
         return number, entry["op"] or "input", entry["type"], shape, quant, entry["name"]
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,6 +140,32 @@ class Inspection(BaseReport):
             "advice": self.advice,
             "tensors": self.tensors,
         }
+
+
+def _rejections(model: Model, target: Target) -> Iterator[str]:
+    for op in model.ops():
+        if why := target.misfit(op):
+            hint = "; it overstates its version, which optimize --runtime corrects"
+            yield f"{describe(op)}: {why}{hint * _fits_once_corrected(op, target)}"
+    if target.loads_outside_buffers:
+        return
+    if model.external_buffers:
+        yield "weights in other files: it cannot load them"
+    elif _has_outside_buffers(model):
+        option = "--target micro" if target.name == "micro" else "--runtime"
+        yield f"buffers outside the flatbuffer: it cannot load them; optimize {option} moves them in"
+
+
+def _fits_once_corrected(op: Op, target: Target) -> bool:
+    if not is_overstated(op):
+        return False
+    corrected = copy(op)
+    corrected.version = required_version(op)
+    return not target.misfit(corrected)
+
+
+def _has_outside_buffers(model: Model) -> bool:
+    return model.weights_outside or any(op.extras.custom_options_outside for op in model.ops())
 
 
 def _tensor_entry(subgraph: int, tensor: Tensor) -> dict[str, Any]:

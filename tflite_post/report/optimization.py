@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tflite_post.edits.ports import SIDES
+from tflite_post.format import Image
 from tflite_post.report.base import BaseReport
 from tflite_post.report.comparison import Comparison
 from tflite_post.report.summary import Summary
@@ -114,13 +116,22 @@ class Report(BaseReport):
         caveats = [self.arena.caveat] if self.arena else []
         return [*self.notes, *caveats, *([] if self.explain else self._hints())]
 
-    def _declined_lines(self) -> list[str]:
+    def page(self, model_name: str = "model", files: Sequence[Image] = ()) -> str:
+        from tflite_post.report.page import optimization_page
+
+        return optimization_page(self, model_name, files)
+
+    def declined_sites(self) -> dict[tuple[str, str], list[str]]:
+        """By rule and reason."""
         sites: dict[tuple[str, str], list[str]] = {}
         for name, site, reason in self.declined:
             sites.setdefault((name, reason), []).append(site)
+        return dict(sorted(sites.items()))
+
+    def _declined_lines(self) -> list[str]:
         return [
             line
-            for (name, reason), found in sorted(sites.items())
+            for (name, reason), found in self.declined_sites().items()
             for line in (f"{name}: {reason}", *(f"    at {site}" for site in abridged(found, 3)))
         ]
 

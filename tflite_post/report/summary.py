@@ -6,7 +6,8 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from tflite_post.edits.ports import SIDES, Port, Side, ports
-from tflite_post.ir import Model
+from tflite_post.ir import Graph, Model
+from tflite_post.memory.lifetimes import profile
 from tflite_post.report.base import finite
 
 
@@ -89,6 +90,28 @@ class Summary(NamedTuple):
                 )
             )
         return rows
+
+
+class MemoryCurve(NamedTuple):
+    """The bytes that are live at each op of a graph that users call."""
+
+    signature: str
+    live: list[int]
+    peak: int
+    peak_step: int = 0
+    peak_op: str = ""
+
+    @classmethod
+    def all_of(cls, model: Model) -> list[MemoryCurve]:
+        return [cls._of(graph, model) for graph in model.entries]
+
+    @classmethod
+    def _of(cls, graph: Graph, model: Model) -> MemoryCurve:
+        key = next((signature.key for signature in model.signatures_of(graph)), "")
+        if not (live := profile(graph, ops := list(graph.ops))):
+            return cls(key, live, 0)
+        step = live.index(max(live))
+        return cls(key, live, live[step], step + 1, str(ops[step]))
 
 
 def byte_shares(model: Model, size: int) -> dict[str, int]:
