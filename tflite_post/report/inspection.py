@@ -153,7 +153,7 @@ def _rejections(model: Model, target: Target) -> Iterator[str]:
         yield "weights in other files: it cannot load them"
     elif _has_outside_buffers(model):
         option = "--target micro" if target.name == "micro" else "--runtime"
-        yield f"buffers outside the flatbuffer: it cannot load them; optimize {option} moves them in"
+        yield f"buffers outside the flatbuffer: optimize {option} moves them inside"
 
 
 def _fits_once_corrected(op: Op, target: Target) -> bool:

@@ -26,7 +26,9 @@ def tag(name: str, /, *content: Content, **attributes: object) -> Markup:
     """`name` may have classes after it, as in `td.number`. They are never a model's words."""
     name, *classes = name.split(".")
     attributes |= {"class": " ".join(classes)} if classes else {}
-    listed = "".join(f' {key.replace("_", "-")}="{_text(str(v))}"' for key, v in attributes.items())
+    listed = "".join(
+        f' {key.replace("_", "-")}="{escape(str(v))}"' for key, v in attributes.items()
+    )
     return Markup(f"<{name}{listed}>" + f"{_source(content)}</{name}>" * (name != "meta"))
 
 

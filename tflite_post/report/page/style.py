@@ -20,7 +20,7 @@ section, .tile { padding: 1rem 1.25rem; background: var(--card); border: 1px sol
   border-radius: 10px }
 section { margin-top: 1rem }
 .tiles { display: flex; flex-wrap: wrap; gap: 1rem }
-.tile { flex: 1 1 9.5rem; padding: .75rem 1.25rem }
+.tile { flex: 1 1 10rem; padding: .75rem 1.25rem }
 .tile b { display: block; font-size: 1.35rem; line-height: 1.3 }
 .faint, th { color: var(--faint); font-size: .87rem; font-weight: normal }
 .good b { color: var(--good) } .doubt b { color: var(--doubt) } .bad b { color: var(--bad) }
@@ -32,7 +32,7 @@ th:first-child, td:first-child { padding-left: 0 }
 td { border-top: 1px solid var(--line) }
 .number { text-align: right; white-space: nowrap }
 .word { white-space: nowrap }
-.name { min-width: 7rem }
+.name { min-width: 7rem; white-space: pre-wrap }
 .bars { width: 36%; min-width: 4rem }
 .bar { height: 8px; margin: 2px 0; border-radius: 2px; background: currentColor }
 .before { color: var(--before) } .after { color: var(--after) }
