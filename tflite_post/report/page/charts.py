@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tflite_post.report.page.markup import Content, Markup, clipped, tag
 from tflite_post.report.page.parts import LONGEST_NAME, section, table
@@ -29,7 +29,7 @@ def byte_chart(files: Mapping[str, Mapping[str, int]]) -> Markup | None:
     largest = max(map(max, rows.values()), default=1)
     colours = _colours(len(files))
     head = [(tag(f"span.key.{c}"), title) for c, title in zip(colours, files, strict=True)]
-    cells = (
+    cells: Iterable[Sequence[Content]] = (
         (part, *(f"{size:,}" for size in sizes), bars(*(size / largest for size in sizes)))
         for part, sizes in rows.items()
     )
@@ -62,7 +62,7 @@ def _plot(curves: Mapping[str, MemoryCurve]) -> Content:
     legend, areas = [], []
     for colour, (label, curve) in zip(_colours(len(curves)), curves.items(), strict=True):
         facts = f": {curve.peak:,} bytes at the peak, op {curve.peak_step:,} of {len(curve.live):,}"
-        place = tag("span.faint", f" {clipped(curve.peak_op, LONGEST_NAME // 2)}")
+        place = tag("span.faint", f" {clipped(curve.peak_op, LONGEST_NAME // 3)}")
         legend.append(tag("div.legend", tag(f"span.key.{colour}"), tag("b", label), facts, place))
         areas.append(tag(f"path.{colour}", d=_outline(curve.live, top)))
     quarters = range(4, -1, -1)

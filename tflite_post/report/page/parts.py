@@ -11,7 +11,7 @@ from tflite_post.report.summary import Summary
 from tflite_post.report.text import abridged
 
 MOST_ROWS = 200
-LONGEST_NAME = 120
+LONGEST_NAME = 160
 _COLUMNS = {"<": "name", "=": "word", ">": "number", "#": "bars"}
 
 

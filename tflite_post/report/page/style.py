@@ -20,7 +20,8 @@ section, .tile { padding: 1rem 1.25rem; background: var(--card); border: 1px sol
   border-radius: 10px }
 section { margin-top: 1rem }
 .tiles { display: flex; flex-wrap: wrap; gap: 1rem }
-.tile { flex: 1 1 10rem; padding: .75rem 1.25rem }
+.tile { flex: 1 1 9rem; padding: .75rem 1.25rem }
+.tile :first-child { white-space: nowrap }
 .tile b { display: block; font-size: 1.35rem; line-height: 1.3 }
 .faint, th { color: var(--faint); font-size: .87rem; font-weight: normal }
 .good b { color: var(--good) } .doubt b { color: var(--doubt) } .bad b { color: var(--bad) }
