@@ -103,7 +103,7 @@ def error_chart(gaps: Sequence[Gap]) -> Content:
         (gap.tensor, _amount(gap), f"{gap.relative:.1e}", bars(_logarithmic(gap.relative)))
         for gap in (gaps[n] for n in sorted(by_size[:_MOST_GAPS]))
     ]
-    head = "tensor", "error", "of its peak", f"1e-{_DECADES} to 1, logarithmic"
+    head = "tensor", "error", "of its peak", f"log, 1e-{_DECADES} to 1"
     rest = f"These are the {len(rows)} largest of {len(gaps):,}; --json has all."
     return rows and (table(head, rows, "<>>#"), tag("p.faint", rest * (len(gaps) > len(rows))))
 

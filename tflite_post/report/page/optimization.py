@@ -32,6 +32,7 @@ def optimization_page(report: Report, model_name: str, files: Sequence[Image]) -
     """`files` are the original and the result. Without them two charts are left out."""
     check, (head, *sizes) = report.check, report.size_rows()
     totals = [row for row in sizes if not row[0].startswith(" ")]
+    kinds = [(tag("div.kind", kind), *counts) for kind, *counts in sizes[len(totals) :]]
     rules = ((name, kind, f"{count:,}") for name, kind, count in report.fired)
     tiles = (
         tile(name, new, f"{change} from {old}" if change else "as before")
@@ -43,7 +44,7 @@ def optimization_page(report: Report, model_name: str, files: Sequence[Image]) -
         _alarm(check),
         tag("div.tiles", _verdict(report), tiles),
         section("Notes", bullets(report.remarks())),
-        section("Before and after", table(head, sizes, "<>>>")),
+        section("Before and after", table(head, [*totals, *kinds], "<>>>")),
         ports(report.after, report.before),
         _measurements(files),
         section("Rules", table(("", "fidelity", "times"), rules, "<=>")),

@@ -23,7 +23,7 @@ section { margin-top: 1rem }
 .tile { flex: 1 1 9rem; padding: .75rem 1.25rem }
 .tile :first-child { white-space: nowrap }
 .tile b { display: block; font-size: 1.35rem; line-height: 1.3 }
-.faint, th { color: var(--faint); font-size: .87rem; font-weight: normal }
+.faint, th { color: var(--faint); font-size: .9em; font-weight: normal }
 .good b { color: var(--good) } .doubt b { color: var(--doubt) } .bad b { color: var(--bad) }
 .alarm { margin: 0 0 1rem; border: 2px solid var(--bad) } .alarm h2 { color: var(--bad) }
 .scroll { overflow-x: auto }
@@ -33,7 +33,8 @@ th:first-child, td:first-child { padding-left: 0 }
 td { border-top: 1px solid var(--line) }
 .number { text-align: right; white-space: nowrap }
 .word { white-space: nowrap }
-.name { min-width: 7rem; white-space: pre-wrap }
+.name { min-width: 6em }
+.kind { padding-left: 1em }
 .bars { width: 36%; min-width: 4rem }
 .bar { height: 8px; margin: 2px 0; border-radius: 2px; background: currentColor }
 .before { color: var(--before) } .after { color: var(--after) }
@@ -51,5 +52,5 @@ details { padding: .3rem 0; border-top: 1px solid var(--line) }
 summary { cursor: pointer }
 @media (max-width: 36rem) { body { padding: 1rem .5rem; font-size: 13px }
   section, .tile { padding: .75rem } th, td { padding-left: .5rem } .tiles { gap: .5rem }
-  .bars { width: 18%; min-width: 2.5rem } }
+  table { font-size: 11.5px } .bars { width: 18%; min-width: 2.5rem } }
 """
