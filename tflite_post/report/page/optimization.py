@@ -32,7 +32,9 @@ def optimization_page(report: Report, model_name: str, files: Sequence[Image]) -
     """`files` are the original and the result. Without them two charts are left out."""
     check, (head, *sizes) = report.check, report.size_rows()
     totals = [row for row in sizes if not row[0].startswith(" ")]
-    kinds = [(tag("div.kind", kind), *counts) for kind, *counts in sizes[len(totals) :]]
+    kinds: list[Sequence[Content]] = [
+        (tag("div.kind", kind), *counts) for kind, *counts in sizes[len(totals) :]
+    ]
     rules = ((name, kind, f"{count:,}") for name, kind, count in report.fired)
     tiles = (
         tile(name, new, f"{change} from {old}" if change else "as before")

@@ -67,4 +67,4 @@ def ports(summary: Summary, before: Summary | None = None) -> Markup | None:
     ]
     quantization = "quantization" * any(row[-1] for row in rows)
     head = "", "name", "type", "shape", quantization
-    return section("Inputs and outputs", table(head, rows, "=<==="))
+    return section("Inputs and outputs", table(head, rows, "=<==<"))
