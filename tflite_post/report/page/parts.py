@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tflite_post import __version__
 from tflite_post.edits.ports import SIDES
 from tflite_post.report.page.markup import Content, Markup, clipped, document, tag
 from tflite_post.report.summary import Summary
@@ -16,7 +15,7 @@ _COLUMNS = {"<": "name", "=": "word", ">": "number", "#": "bars"}
 
 
 def page(command: str, model_name: str, *body: Content) -> str:
-    header = tag("div.faint", f"tflite-post {__version__} · {command}"), tag("h1", model_name)
+    header = tag("div.faint", f"tflite-post · {command}"), tag("h1", model_name)
     return document(f"{model_name} · tflite-post {command}", tag("header", header), body)
 
 
