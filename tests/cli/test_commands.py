@@ -41,6 +41,7 @@ def test_writes_to_a_file_the_model_itself_or_a_folder(command, out, path):
     [
         ("", 2, "COMMAND"),
         ("optimize in/a.tflite", 2, "--output"),
+        ("optimize in/a.tflite -o out.bin --html out.bin", 2, "the same file"),
         ("optimize in -o outs --html page.html", 2, "the page of one model"),
         ("optimize in/a.tflite -o out --strip", 2, "unrecognized arguments: --strip"),
         ("optimize in/a.tflite -o out --input-type int4", 2, "not 'int4'"),

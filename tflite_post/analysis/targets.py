@@ -18,7 +18,7 @@ from tflite_post.analysis.versions import (
 from tflite_post.ir import Model, Op
 
 ALWAYS_PORTABLE = (1, 14, 0)
-_OUTSIDE_BUFFERS_SINCE = (2, 14, 0)
+OUTSIDE_BUFFERS_SINCE = (2, 14, 0)
 _SIGNAL_OPS = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
     FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
 MICRO_CUSTOM_OPS = {
@@ -84,7 +84,7 @@ class Target:
 
     @property
     def loads_outside_buffers(self) -> bool:
-        is_old = self.runtime is not None and self.runtime < _OUTSIDE_BUFFERS_SINCE
+        is_old = self.runtime is not None and self.runtime < OUTSIDE_BUFFERS_SINCE
         return self.name != "micro" and not is_old
 
     def misfit(self, op: Op) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import tflite_post
 from tflite_post.cli.progress import progress
-from tflite_post.errors import printable
+from tflite_post.errors import UsageError, printable
 from tflite_post.runtime import sandbox
 
 _CHECKER = "tflite_post.validate.checker"  # `validate.CHECKER`, without importing numpy
@@ -19,6 +19,8 @@ def optimize(models: list[str], output: str, **keywords: Any) -> int:
         from tflite_post.cli.batch import optimize_all
 
         return optimize_all(models, output, keywords)
+    if (page := keywords.get("html")) and os.path.realpath(page) == os.path.realpath(output):
+        raise UsageError("--html and --output name the same file.")
     if not keywords.get("no_validate"):
         sandbox.warm_up(_CHECKER)
     try:

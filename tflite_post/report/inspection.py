@@ -9,7 +9,7 @@ from typing import Any
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.islands import float_islands
-from tflite_post.analysis.targets import _OUTSIDE_BUFFERS_SINCE, Target, describe
+from tflite_post.analysis.targets import OUTSIDE_BUFFERS_SINCE, Target, describe
 from tflite_post.analysis.versions import (
     format_runtime,
     is_overstated,
@@ -34,7 +34,7 @@ class Inspection(BaseReport):
         self.signatures = [signature.key for signature in model.signatures]
         self.versions = Counter((op.label, op.version) for op in model.ops())
         releases = [needed_runtime(op) for op in model.ops() if not op.is_custom]
-        releases += [_OUTSIDE_BUFFERS_SINCE] * _has_outside_buffers(model)
+        releases += [OUTSIDE_BUFFERS_SINCE] * _has_outside_buffers(model)
         self.oldest_runtime = (
             None
             if None in releases
