@@ -164,7 +164,7 @@ def test_a_curve_of_many_ops_spans_the_plot_and_keeps_its_one_peak():
     [
         ("model.bin", 2, "place of the model"),
         ("link.html", 2, "place of the model"),
-        ("out.tflite", 2, "place of the model"),
+        ("other.tflite", 2, "place of the model"),
         ("absent/page.html", 1, "cannot write absent/page.html"),
         (".", 1, "cannot write ."),
     ],
