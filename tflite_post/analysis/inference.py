@@ -17,6 +17,7 @@ from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.operands import entries
 from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.shapes import SHAPE_RULES
+from tflite_post.analysis.soundness import is_sound, require_operands, require_storable
 from tflite_post.ir import Declared, DType, Graph, Model, Op, Shape, Tensor, is_static
 
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
@@ -31,7 +32,10 @@ def infer(op: Op) -> str | None:
     try:
         shapes = _output_shapes(op, [() if t is None else t.shape for t in op.inputs])
         for tensor, shape in zip(op.outputs, shapes, strict=True):
+            if tensor.data:
+                raise ValueError("it writes to a constant")
             tensor.shape, tensor.entries = shape, None
+        op.is_opaque |= not is_sound(op)
         if op.kind in ON_SHAPES and op.out.dtype in _SIZE_TYPES and entries(op.out) is not None:
             for tensor, known in zip(op.outputs, shape_arithmetic(op) or (), strict=False):
                 tensor.entries = None if np.isnan(known).all() and known.size else known
@@ -49,6 +53,7 @@ def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
         return [_declared(op, tensor) for tensor in op.outputs]
     if op.options.table and not op.is_custom and ROWS[op.kind][0] not in ("-", op.options.table):
         raise ValueError("it has the options of another op")
+    require_operands(op)
     known = [shape for shape in shapes if shape is not None]
     if len(known) < len(shapes):
         op.is_opaque |= op.kind not in ("RESHAPE", "SHAPE") or op.input(0).shape is None
@@ -58,8 +63,8 @@ def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
         known = [(-1,) if shape is None else shape for shape in shapes]
     result = rule(op, known)
     results = result if isinstance(result, list) else [result]
-    if any(shape and min(shape) < -1 for shape in results):
-        raise ValueError("it gives a negative size")
+    for shape in filter(None, results):
+        require_storable(shape)
     return [*results]
 
 

@@ -59,6 +59,8 @@ def stored_bounds(name: str, tensor: Tensor) -> Interval:
 def fused_activation(op: Op) -> str | None:
     """The name of the clamp that an ACTIVATED op applies, or None for anything else it asks."""
     code = op.options["fused_activation_function"]
+    if code and not op.out.dtype.is_real:
+        return None
     return Activation(code).name if 0 <= code <= Activation.RELU6 else None
 
 

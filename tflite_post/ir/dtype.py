@@ -67,6 +67,11 @@ class DType(IntEnum):
         return "float" in self.label
 
     @cached_property
+    def is_real(self) -> bool:
+        """Whether numpy holds it as numbers that can be put in order."""
+        return self.is_plain and (self.is_integer or self.is_float)
+
+    @cached_property
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value. Integer limits are exact Python integers."""
         if self.is_integer:

@@ -91,6 +91,6 @@ def constant_value(tensor: Tensor) -> Array | None:
         stored = constant_value(op.input(0))
         return None if stored is None else stored.astype(np.float32)
     value = tensor.value
-    if value is None or tensor.extras.details or tensor.is_variable:
+    if value is None or value.dtype.kind == "c" or tensor.extras.details or tensor.is_variable:
         return None
     return to_real(value, tensor)

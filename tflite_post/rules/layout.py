@@ -79,7 +79,7 @@ class _Regions:
     """Finds sets of ops that could change their layout together, in linear time overall."""
 
     def __init__(self, allows: Callable[[Op], bool]) -> None:
-        self.fits = cache(lambda op, order: allows(op) and can_permute(op, order))
+        self.fits = cache(lambda op, order: can_permute(op, order) and allows(op))
         self.tried: set[tuple[Op, Order]] = set()
 
     def around(self, transpose: Op, order: Order) -> Iterator[tuple[list[Op], Order]]:

@@ -32,6 +32,7 @@ class Linear(Activated):
         self.output_axis, self.input_axis = _CHANNEL_AXES[op.kind]
         self.filter: Shape = self.weights.shape or ()
         is_plain = not (op.options.get("weights_format") or op.options.get("quant_spec"))
+        is_plain &= self.weights.dtype.bits <= 32
         return is_plain and is_static(self.weights.shape) and 0 not in self.filter
 
     @property

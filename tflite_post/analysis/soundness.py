@@ -1,0 +1,54 @@
+"""What rules take for granted of an op. One that falls short of it is left alone."""
+
+from __future__ import annotations
+
+import math
+
+from tflite_post.analysis import kinds
+from tflite_post.format.reader import MOST_AXES, MOST_ELEMENTS
+from tflite_post.ir import Op, Shape, Tensor
+
+_FIRST_OPTIONAL = {"RESHAPE": 1, "PADV2": 2, **{k: kinds.bias_position(k) for k in kinds.LINEAR}}
+_CELLS = ("LSTM", "RNN", "SVDF")  # these may leave out inputs anywhere after the data
+
+
+def require_operands(op: Op) -> None:
+    if op.optional_input(kinds.data_position(op.kind)) is None or (
+        None in op.inputs
+        and None in op.inputs[: _FIRST_OPTIONAL.get(op.kind)]
+        and not (op.is_custom or op.kind.endswith(_CELLS))
+    ):
+        raise ValueError("it lacks an input")
+
+
+def require_storable(shape: Shape) -> None:
+    if min(shape) < -1:
+        raise ValueError("it gives a negative size")
+    is_too_large = max(shape) >= 1 << 31 or abs(math.prod(filter(None, shape))) > MOST_ELEMENTS
+    if is_too_large or len(shape) > MOST_AXES:
+        raise ValueError("its result is too large for a tensor")
+
+
+def is_sound(op: Op) -> bool:
+    """Whether its numbers mean anything."""
+    if op.kind in kinds.RELUS and not op.out.dtype.is_real:
+        return False
+    return all(_fits_its_quantization(t) for t in (*op.inputs, *op.outputs) if t and t.quant)
+
+
+def _fits_its_quantization(tensor: Tensor) -> bool:
+    """Whether there is a finite scale for each channel, and zero points that its type holds."""
+    scales, zero_points, axis = tensor.quant or (b"", b"", 0)
+    if (count := len(scales) // 4) > 1:
+        shape = tensor.stored_shape if tensor.shape is None else tensor.shape
+        # Some converters give a bias the axis of its filter.
+        axis = min(axis, 0) if len(shape) == 1 else axis
+        if not (tensor.dtype.is_integer and 0 <= axis < len(shape) and shape[axis] in (count, -1)):
+            return False
+    if len(zero_points) not in (0, 8, 8 * count):
+        return False
+    if not math.isfinite(sum(memoryview(scales).cast("f"))):
+        return False
+    low, high = tensor.dtype.limits
+    stored = memoryview(zero_points.strip(b"\0") and zero_points).cast("q")
+    return not stored or low <= min(stored) <= max(stored) <= high
