@@ -8,6 +8,7 @@ last tensor. So it can overwrite one in the middle, which a later op still reads
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 from tflite_post.analysis import kinds
 from tflite_post.ir import Graph, Op, Tensor
@@ -19,10 +20,15 @@ _OVERWRITING = {**dict.fromkeys(kinds.ARITHMETIC, 2), "SOFTMAX": 1, "DYNAMIC_UPD
 def overwrites(graph: Graph) -> Iterator[list[Op]]:
     """For each such fault, the ops from the start of the chain to the late reader."""
     if not any(
-        op.kind in _VIEWING and len(op.input(0).readers) > 1 for op in graph.ops if op.operands
+        op.kind in _VIEWING and len(op.operands[0].readers) > 1 for op in graph.ops if op.operands
     ):
         return
     ranks = {op: rank for rank, op in enumerate(graph.ops)}
+
+    @cache
+    def last_reader(x: Tensor) -> Op:
+        return max((op for op in x.readers if isinstance(op, Op)), key=ranks.__getitem__)
+
     # For each tensor that shares memory: the owner, and who last reads the present contents.
     shared: dict[Tensor, tuple[Tensor, Op]] = {}
     for op in graph.ops:
@@ -30,8 +36,7 @@ def overwrites(graph: Graph) -> Iterator[list[Op]]:
             continue
         owner, last = shared.get(x) or (x, op)
         if op.kind in _VIEWING:
-            readers = (reader for reader in x.readers if isinstance(reader, Op))
-            shared[op.out] = owner, max(last, *readers, key=ranks.__getitem__)
+            shared[op.out] = owner, max(last, last_reader(x), key=ranks.__getitem__)
         elif _uses(owner) == 1:
             shared[op.out] = owner, op
             if ranks[last] > ranks[op]:

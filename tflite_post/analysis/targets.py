@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tflite_post.analysis.features import features, holds
 from tflite_post.analysis.kinds import BINARY, data_position
@@ -18,6 +18,7 @@ from tflite_post.analysis.versions import (
 from tflite_post.ir import Model, Op
 
 ALWAYS_PORTABLE = (1, 14, 0)
+_FEW_OPS = 64
 _OUTSIDE_BUFFERS_SINCE = (2, 14, 0)
 _SIGNAL_OPS = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
     FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
@@ -53,6 +54,17 @@ def describe(op: Op) -> str:
     """An op's kind with the type of its data."""
     x = op.optional_input(data_position(op.kind))
     return f"{x.dtype.label} {op.label}" if x else op.label
+
+
+def one_of_each_sort(ops: Collection[Op]) -> list[Op]:
+    """Enough of the ops for a `Target` to judge their replacements, however many there are."""
+    if len(ops) <= _FEW_OPS:
+        return list(ops)
+    first: dict[object, Op] = {}
+    for op in ops:
+        sort = op.kind, op.version, required_version(op), runs_on_micro(op), broadcasts(op)
+        first.setdefault(sort, op)
+    return list(first.values())
 
 
 class Target:

@@ -60,7 +60,7 @@ class Graph:
     def redirect(self, old: Tensor, new: Tensor) -> None:
         """Make every op that reads `old` read `new`. The graph's outputs stay."""
         for reader in [reader for reader in old.readers if isinstance(reader, Op)]:
-            reader.inputs = tuple(new if tensor is old else tensor for tensor in reader.inputs)
+            reader.inputs = tuple([new if tensor is old else tensor for tensor in reader.inputs])
             del old.readers[reader]
             new.readers[reader] = None
         self.edits += 1

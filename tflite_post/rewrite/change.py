@@ -20,7 +20,7 @@ class Change:
         self.new_ops: list[Op] = []  # each after those that it reads
         self.new_tensors: dict[Tensor, None] = {}
         self.old_ops: dict[Op, None] = {}
-        self.old_tensors: list[Tensor] = []
+        self.old_tensors: dict[Tensor, None] = {}
         self._kept: set[Tensor] = set()
         self._heirs: dict[Tensor, Tensor] = {}  # whose place each value takes, name and all
         self._find_new()
@@ -82,12 +82,13 @@ class Change:
                 continue
             if all(tensor in self.values or is_unread(tensor) for tensor in op.outputs):
                 self.old_ops[op] = None
-                self.old_tensors += op.outputs
+                self.old_tensors.update(dict.fromkeys(op.outputs))
                 for tensor in dict.fromkeys(op.operands):
                     readers_lost[tensor] += 1
                     if is_unread(tensor):
                         pending.append(tensor.producer)
-                        self.old_tensors += [tensor] * tensor.is_constant
+                        if tensor.is_constant:
+                            self.old_tensors[tensor] = None
 
     def _settle_values(self) -> None:
         graph = self.graph
@@ -108,7 +109,7 @@ class Change:
             if can_inherit and is_new:
                 value.dtype, value.quant = old.dtype, old.quant
                 del self.new_tensors[value]
-                self.old_tensors.remove(old)
+                del self.old_tensors[old]
             require(value.encoding == old.encoding, "the two sides differ in type or quantization")
             if graph in old.readers:
                 require(can_inherit, "an output of the model needs an op of its own")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, refresh
-from tflite_post.analysis.targets import Target
+from tflite_post.analysis.targets import Target, one_of_each_sort
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.ledger import Ledger
@@ -30,6 +30,7 @@ from tflite_post.rewrite.view import View
 
 _MOST_REWRITES_PER_OP = 50
 _NEIGHBOURS = 8  # beyond so many, a tensor's readers wait for the next sweep
+_MOST_INPUTS = 64  # a wider op waits for its turn too, or it would be read again for each input
 
 
 class Policy(NamedTuple):
@@ -171,7 +172,11 @@ class _Driver:
         for holder in holders:
             if holder.is_constant or holder.entries is not None:
                 refresh(_readers(holder, None))
-        return [*(op for holder in holders for op in _readers(holder)), *reversed(change.new_ops)]
+        readers = (op for holder in holders for op in _readers(holder))
+        return [
+            *(op for op in readers if len(op.inputs) <= _MOST_INPUTS),
+            *reversed(change.new_ops),
+        ]
 
     def fidelity(self, rule: Rule, change: Change) -> Fidelity:
         if change.is_exact or rule.fidelity is not Fidelity.ROUNDING:
@@ -197,7 +202,7 @@ class _Driver:
                 (change.new_ops, change.old_ops), (change.new_tensors, change.old_tensors)
             )
             require(growth <= self.policy.slack, f"the file would grow by about {growth} bytes")
-        replaced, target = list(change.old_ops), self.policy.target
+        replaced, target = one_of_each_sort(change.old_ops), self.policy.target
         for op in change.new_ops:
             op.version = target.version_for(op, replaced)
             if objection := target.objection(op, replaced):

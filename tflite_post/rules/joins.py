@@ -92,7 +92,7 @@ def flatten_concatenation(outer: Concatenation) -> Tensor | None:
 @rule(Fidelity.EXACT)
 def cancel_split_and_join(parting: Parting, join: Join) -> Tensor | None:
     """split -> concatenation  =>  nothing"""
-    is_inverse = parting.mirrors(join) and tuple(join.parts) == parting.op.outputs
+    is_inverse = parting.mirrors(join) and join.op.inputs == parting.op.outputs
     return parting.x if is_inverse else None
 
 
