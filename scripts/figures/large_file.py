@@ -74,7 +74,7 @@ def main():
         print(f"{original.stat().st_size:,} bytes, {count_ops(original)} ops to {left}.")
         for name, seconds in (("cp", copies), ("optimize --no-validate", times)):
             print(f"{name}: {', '.join(f'{each:.2f}' for each in seconds)} s")
-        print(f"Best against best, it takes {min(times) / min(copies):.2f} times as long as the copy.")
+        print(f"Best against best, that is {min(times) / min(copies):.2f} times the copy.")
         print(f"Memory beyond the mapped file: {max(peaks):.0f} MB.", flush=True)
         print(f"With validation it passes in {cost(*optimize)[0]:.1f} s.")
 

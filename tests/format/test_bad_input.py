@@ -69,6 +69,7 @@ def test_weights_or_a_zip_behind_the_flatbuffer_cannot_be_cut_unnoticed():
         ("model", {"metadata": [schema.MetadataT("a", 9)]}, "item 9"),
         ("model", {"signatureDefs": [schema.SignatureDefT(subgraphIndex=9)]}, "item 9"),
         ("graph", {"outputs": [-2]}, "item -2"),
+        ("graph", {"inputs": [2]}, "writes an input"),
         ("op", {"inputs": [0, 9]}, "item 9"),
         ("op", {"opcodeIndex": 9}, "item 9"),
         ("op", {"inputs": [0, 2]}, "its own result"),

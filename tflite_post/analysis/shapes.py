@@ -91,10 +91,17 @@ def _unary(op: Op, shapes: Sequence[Shape]) -> Shape:
 
 
 @_for(
-    "CUMSUM REVERSE_V2 REVERSE_SEQUENCE DYNAMIC_UPDATE_SLICE LOCAL_RESPONSE_NORMALIZATION",
+    "REVERSE_V2 REVERSE_SEQUENCE DYNAMIC_UPDATE_SLICE LOCAL_RESPONSE_NORMALIZATION",
     "MATRIX_SET_DIAG BUCKETIZE ADD_N",
 )
 def _like_first(op: Op, shapes: Sequence[Shape]) -> Shape:
+    return shapes[0]
+
+
+@_for("CUMSUM")
+def _cumsum(op: Op, shapes: Sequence[Shape]) -> Shape:
+    for axis in ints(op.input(1)) or ():
+        axis_of(axis, len(shapes[0]))
     return shapes[0]
 
 
@@ -247,6 +254,8 @@ def _padded(x: Sequence[int], amounts: Sequence[int] | None, sign: int = 1) -> S
 
 @_for("PAD PADV2 MIRROR_PAD")
 def _pad(op: Op, shapes: Sequence[Shape]) -> Shape:
+    rows, columns = shapes[1]
+    _agree(rows, len(shapes[0])), _agree(columns, 2)
     return _padded(shapes[0], ints(op.input(1)))
 
 
@@ -421,6 +430,8 @@ def _blocks(op: Op, shapes: Sequence[Shape]) -> Shape:
 @_for("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND")
 def _batch_blocks(op: Op, shapes: Sequence[Shape]) -> Shape:
     (batch, *spatial, depth), blocks, amounts = shapes[0], ints(op.input(1)), ints(op.input(2))
+    rows, columns = shapes[2]
+    _agree(rows, len(spatial)), _agree(columns, 2)
     if blocks is None:
         return (*_unknown(shapes[0][:-1]), depth)
     if op.kind == "SPACE_TO_BATCH_ND":

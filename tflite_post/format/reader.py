@@ -144,6 +144,8 @@ class _Reader:
             graph.ops = stored_order
         graph.name = file.text(name) if name else None
         graph.inputs = [known[index] for index in file.ints(inputs)]
+        if any(tensor.producer for tensor in graph.inputs):
+            raise ValueError("an operator writes an input of its graph")
         graph.set_outputs([known[index] for index in file.ints(outputs)])
         for tensor in known.values():
             # A file cannot give a constant zero bytes, so an empty one looks unwritten.
