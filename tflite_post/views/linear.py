@@ -33,6 +33,7 @@ class Linear(Activated):
         self.filter: Shape = self.weights.shape or ()
         is_plain = not (op.options.get("weights_format") or op.options.get("quant_spec"))
         is_plain &= self.weights.dtype.bits <= 32
+        is_plain &= not any(t.quant and t.quant.per_channel for t in (self.x, self.out))
         return is_plain and is_static(self.weights.shape) and 0 not in self.filter
 
     @property
