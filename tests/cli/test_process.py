@@ -17,6 +17,12 @@ SINGLE = "optimize in/a.tflite -o out/a.tflite"
 BATCH = "optimize in -o out"
 
 
+def heed_signals():
+    """A test run in the background, or under nohup, would hand down that they are ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start(tmp_path, pytestconfig):
     """Starts the command in a session of its own, with a shell's words around it."""
@@ -32,6 +38,7 @@ def start(tmp_path, pytestconfig):
             cwd=tmp_path,
             env={**os.environ, "PYTHONPATH": str(pytestconfig.rootpath), "TERM": "xterm"},
             start_new_session=True,
+            preexec_fn=heed_signals,
             text=True,
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams},
         )

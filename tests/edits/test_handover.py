@@ -157,3 +157,9 @@ def test_an_input_with_another_reader_stays(option):
     net = Net()
     y = net.conv(net.transpose(net.neg(net.x), [0, 2, 1, 3]))
     assert "found no" in refusal(net.bytes(y, net.abs(net.x)), **option)
+
+
+def test_a_transpose_behind_a_broadcast_is_not_the_callers():
+    net = Net(shape=())
+    original = net.bytes(net.relu(net.transpose(net.add(net.x, net.normal(2, 3)), [1, 0])))
+    assert "found no input" in refusal(original, **INPUT)

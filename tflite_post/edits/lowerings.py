@@ -27,7 +27,7 @@ Lowering = Callable[[Op], Tensor | None]
 LOWERINGS: dict[Lowering, Fidelity] = {}
 """Of two that are equally faithful and short, the earlier is taken."""
 
-_MOST_ELEMENTS = 1 << 28  # of a widened constant
+_MOST_ELEMENTS = 1 << 22  # of a widened constant; a larger one is broadcast by an op
 _MOST_TILES = 1000
 _MOST_ERROR = 0.03  # what the check allows a lossy step
 

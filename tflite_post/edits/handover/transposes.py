@@ -39,6 +39,8 @@ def _drop_at_input(port: Port, log: Log) -> str | None:
     if not chain and any(graph in transpose.out.readers for transpose in transposes):
         return None  # the input would be the output
     order = transposes[0].order
+    if len(edge.shape or ()) != len(order):
+        return None  # the chain broadcasts it to more axes
     stand_in = edge.like(_transposed(edge.shape or (), order))
     if not _replayed(chain, stand_in, order):
         return None
