@@ -15,7 +15,9 @@ def forked(is_guarded):
     net = Net(shape=(1, 6))
     shared = net.mul(net.exp(net.x), net.input(shape=(1, 6)), activation="relu")
     viewed = net.reshape(shared, np.int32([6, 1]))
-    product = net.mul(net.pad(viewed, [[0, 0], [0, 0]]) if is_guarded else viewed, net.input(shape=(6, 1)))
+    product = net.mul(
+        net.pad(viewed, [[0, 0], [0, 0]]) if is_guarded else viewed, net.input(shape=(6, 1))
+    )
     return net.bytes(net.sin(product), net.cos(shared))
 
 
