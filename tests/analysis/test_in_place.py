@@ -1,5 +1,7 @@
 """LiteRT's planner can overwrite a tensor that is still needed. No result may run into that."""
 
+from importlib.metadata import version
+
 import numpy as np
 
 from tests import oracle
@@ -7,6 +9,7 @@ from tests.nets import Net
 from tflite_post import optimize
 from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.inference import analyze
+from tflite_post.analysis.versions import parse_runtime
 from tflite_post.format import read
 
 
@@ -26,12 +29,16 @@ def has_overwrite(content):
     return any(overwrites(model.graphs[0]))
 
 
-def test_the_fault_is_found_where_litert_has_it():
+def test_the_fault_is_found():
+    assert has_overwrite(forked(False))
+    assert not has_overwrite(forked(True))
+
+
+def test_litert_has_the_fault_before_2_5():
     safe, spoiled = forked(True), forked(False)
     inputs = oracle.random_inputs(safe)
-    assert not np.array_equal(oracle.run(safe, inputs)[1], oracle.run(spoiled, inputs)[1])
-    assert has_overwrite(spoiled)
-    assert not has_overwrite(safe)
+    agrees = np.array_equal(oracle.run(safe, inputs)[1], oracle.run(spoiled, inputs)[1])
+    assert agrees == (parse_runtime(version("ai-edge-litert")) >= (2, 5, 0))
 
 
 def test_a_rewrite_that_would_lead_to_it_is_declined():

@@ -128,6 +128,7 @@ def test_quantized_arithmetic_folds_only_if_lossy(name, dtype, lossy):
         ),
         "BATCH_MATMUL",
         "int8",
+        quant=(0.05, 0),
     ),
     computed_matmul=Example(lambda n, x: n.batch_matmul(x, x, adj_y=True), "BATCH_MATMUL"),
 )
