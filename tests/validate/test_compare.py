@@ -290,3 +290,37 @@ def test_a_missing_kernel_that_only_the_result_meets_at_loading_is_no_fault():
     result = optimize(original)
     assert "SHAPE" not in oracle.op_names(result)
     assert "was not run as a whole" in said(result.report.check)
+
+
+def test_an_op_that_neither_model_can_run_is_no_fault():
+    """The original, too, fails at its PADV2, but only when it runs."""
+    net = Net("int16", (1, 6))
+    shape = net.shape(net.x, like=DType.INT64, out_type=DType.INT64.value)
+    flat = net.reshape(net.x, net.cast(shape, "int32"))
+    original = net.bytes(net.padv2(flat, [[0, 0], [1, 1]], np.float32([1])))
+    oracle.interpreter(original).allocate_tensors()
+    result = optimize(original)
+    assert oracle.op_names(result) == ["PADV2"]
+    assert "was not run as a whole" in said(result.report.check)
+
+
+def test_a_result_of_a_loop_that_nothing_reads_is_not_compared():
+    """LiteRT leaves in it whatever the memory held."""
+    content = models.in_loop(lambda net, x: net.relu(x))
+    comparison = compare(content, content)
+    assert comparison.verdict == "identical"
+    assert "2 tensors were compared" in said(comparison)
+
+
+def test_the_mean_of_centred_values_is_only_rounding_error():
+    def centred_mean(shift):
+        def body(net, x):
+            centred = net.sub(x, net.mean(x, [1, 2], keep_dims=True))
+            if shift is None:
+                return net.mean(centred, [1, 2])
+            return net.mean(net.mean(net.add(centred, shift), [2]), [1])
+
+        return models.plain(body)
+
+    assert compare(centred_mean(None), centred_mean(0.0)).verdict == "within tolerance"
+    assert not compare(centred_mean(None), centred_mean(1e-4))

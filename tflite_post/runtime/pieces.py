@@ -17,7 +17,7 @@ from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Engine, Kernels
 
 NO_INPUT = "an op before it did not run"
-_FAILED_OP = re.compile(r"Node number (\d+)")
+FAILED_OP = re.compile(r"Node number (\d+)")
 _KERNELS: dict[str, Callable[..., Any]] = {**flex_kernels.KERNELS, **larq_kernels.KERNELS}
 
 
@@ -100,7 +100,7 @@ class Pieces:
                 if len(ops) == 1:
                     self._fail(ops[0], str(error))
                     continue
-                named = _FAILED_OP.search(str(error))
+                named = FAILED_OP.search(str(error))
                 at = min(int(named[1]), len(ops) - 1) if named else len(ops) // 2
                 pending += [ops[at + 1 :], ops[at : at + 1], ops[:at]]
 

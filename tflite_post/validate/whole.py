@@ -61,7 +61,9 @@ class Whole:
         """A borrowed value is no copy, and must be let go before the next run."""
         if tensor in self.values:
             return self.values[tensor]
-        is_kept = self.keep_all or self.subject.graph in tensor.readers
+        # A loop does not write the results that nothing reads.
+        is_written = tensor.readers or not (tensor.producer and tensor.producer.options.graphs)
+        is_kept = (self.keep_all and is_written) or self.subject.graph in tensor.readers
         is_readable = tensor.dtype.is_plain or tensor.dtype is DType.STRING
         if not (self.session and is_kept and is_readable):
             return None

@@ -11,6 +11,7 @@ from tflite_post.analysis.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.errors import UsageError
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, Shape, Tensor
+from tflite_post.runtime.pieces import FAILED_OP
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.differences import Stretch
@@ -36,6 +37,7 @@ class WholeCheck:
         self.agreements: list[float] = []
         self.refusal = ""  # why the original does not run
         self.runs = 0
+        self.was_delegated = False
         self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
         self.compared: set[Tensor] = set()
         self.history: list[Feeds] = []  # what has made the present state
@@ -65,12 +67,13 @@ class WholeCheck:
         try:
             self.result.load()
         except RunError as error:
-            # Behind a dynamic size, LiteRT finds that it lacks a kernel only when it runs.
+            # Behind a computed shape, LiteRT finds that it cannot do an op only when it runs.
             ours, theirs = (
                 {op.kind for op in side.model.ops() if op.is_custom}
                 for side in (self.original, self.result)
             )
-            if theirs <= ours and any(sign in str(error) for sign in _NO_KERNEL):
+            lacks_kernel = theirs <= ours and any(sign in str(error) for sign in _NO_KERNEL)
+            if lacks_kernel or FAILED_OP.sub("", str(error)) == FAILED_OP.sub("", self.refusal):
                 return
             with suppress(RunError):
                 self.original.load()
@@ -126,29 +129,30 @@ class WholeCheck:
         try:
             self.b.run(theirs)
         except RunError as error:
-            if self.trials.is_dynamic and not self.trials.samples and self._has_empty_tensor():
-                raise  # a size so small that nothing is left of it says nothing of the result
+            if self._was_too_small():
+                raise
             self._only_the_first_runs(self.b.kernels, error)
             if self.a.keep_all:  # to find the stretch that is to blame
                 run_stretches(self.differences, self.original.engine, self.a.get)
             return
         self.runs += 1
         self.sizes.add(tuple(value.shape for value in feeds.values()))
-        if self.runs == 1 and type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN:
+        is_builtin = type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN
+        if is_builtin and not (self.was_delegated or self._was_too_small()):
+            self.was_delegated = True
             self._try_default_delegate(feeds, theirs)
         self._compare_outputs()
         if self.a.keep_all:
             self._compare_inside()
         self._notice_randomness()
 
-    def _has_empty_tensor(self) -> bool:
-        images = (
-            t
-            for op in self.original.graph.ops
-            if op.kind in CONVOLUTIONS | POOLS
-            for t in op.outputs
-        )
-        return any(value is not None and not value.size for value in map(self.a.get, images))
+    def _was_too_small(self) -> bool:
+        """A size of our own choosing that leaves nothing of an image says nothing of the result."""
+        if not self.trials.is_dynamic or self.trials.samples:
+            return False
+        windows = (op for op in self.original.graph.ops if op.kind in CONVOLUTIONS | POOLS)
+        images = (self.a.get(t, borrow=True) for op in windows for t in op.outputs)
+        return any(image is not None and not image.size for image in images)
 
     def _only_the_first_runs(self, kernels: Kernels, error: RunError) -> None:
         self.outcome.faults.append(f"Only the first model runs on {kernels.value}: {error}")
