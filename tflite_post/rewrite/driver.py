@@ -13,6 +13,7 @@ import numpy as np
 from tflite_post.analysis.inference import analyze, refresh
 from tflite_post.analysis.targets import Target, one_of_each_sort
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.rewrite.agenda import Agenda
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.ledger import Ledger
 from tflite_post.rewrite.rule import (
@@ -83,7 +84,7 @@ def rewrite(model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> No
 class _Driver:
     def __init__(self, model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> None:
         self.model, self.policy, self.log = model, policy, log
-        self.ledger = Ledger(model)
+        self.ledger, self.agenda = Ledger(model), Agenda()
         self.sensitivity: Sensitivity | None = None
         self.rewrites_left = _MOST_REWRITES_PER_OP * (1 + sum(1 for _ in model.ops()))
         self.declined: dict[Rule | None, list[tuple[str, Refusal]]] = {}
@@ -112,6 +113,7 @@ class _Driver:
                     graph.sort()
                 if any(op.options.graphs for op in self.model.ops()):
                     analyze(self.model)
+                    self.agenda = Agenda()
         self.log.declined = [entry for entries in self.declined.values() for entry in entries]
 
     def run_pass(self, rule: GraphPass, graph: Graph) -> None:
@@ -125,7 +127,7 @@ class _Driver:
 
     def sweep(self, graph: Graph) -> None:
         """Visit each op in order, and at once again those around a change."""
-        for first in list(graph.ops):
+        for first in filter(self.agenda.is_due, list(graph.ops)):
             pending = [first]
             while pending:
                 op = pending.pop()
@@ -134,6 +136,7 @@ class _Driver:
 
     def visit(self, graph: Graph, op: Op) -> list[Op]:
         roots: dict[type[View], View | None] = {}
+        refused = len(self.refusals)
         feeding = {tensor.producer.kind for tensor in op.inputs if tensor and tensor.producer}
         for rule in self.by_root.get(op.kind, ()):
             pattern = rule.pattern
@@ -148,6 +151,8 @@ class _Driver:
                         return self.apply(rule, graph, proposal)
                 except DeclinedError as reason:
                     self.refusals.append((rule.name, Refusal(op, str(reason))))
+        if len(self.refusals) == refused:  # the cause of a refusal may lie anywhere
+            self.agenda.settle(op)
         return []
 
     def apply(self, rule: Rule, graph: Graph, proposal: Proposal) -> list[Op]:
@@ -163,6 +168,8 @@ class _Driver:
             raise RuntimeError(f"the rules go in a circle, {rule.name} among them")
 
         holders = change.commit()
+        read = (t for op in (*change.old_ops, *change.new_ops) for t in op.operands)
+        self.agenda.touch([*holders, *(tensor for tensor in read if not tensor.is_constant)])
         self.ledger.record(change.new_tensors, change.old_tensors)
         self.log.record(rule.name, fidelity, graph, [change.site, *change.old_ops])
         # Either side may take the other's readers.
