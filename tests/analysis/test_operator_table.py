@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tests import oracle
 from tests.analysis.examples import isolated, on_litert, valid
 from tests.nets import Net
-from tflite_post.analysis.features import features
+from tflite_post.analysis.features import holds
 from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.shapes import SHAPE_RULES
 from tflite_post.analysis.targets import runs_on_micro
@@ -74,11 +74,13 @@ def test_rows_name_builtin_ops_and_their_tables_of_options():
 def test_conditions_use_only_words_that_can_be_true():
     types = {dtype.label.partition("_")[0] for dtype in DType}
     words = {prefix + name for prefix in ("", "w_", "third_", "out_") for name in types}
-    words |= {"?", "-", "sparse", "blockwise"}.union(*(features(b.op) for _, b, _ in on_litert()))
+    words |= {"", "?", "-", "sparse", "blockwise"}
+    ops = [built.op for _, built, _ in on_litert()]
     for kind, (table, versions, micro) in ROWS.items():
         fields = default_options(table).fields if table != "-" else {}
         conditions = " ".join([micro, *re.findall(r":(\S+)@", versions)])
-        assert set(re.split(r"[ +/!]+", conditions)) <= {"", *words, *fields}, kind
+        for word in set(re.split(r"[ +/!]+", conditions)) - {*words, *fields}:
+            assert any(holds(word, op) for op in ops), (kind, word)
 
 
 def test_litert_loads_each_version_that_can_be_required():

@@ -1,64 +1,95 @@
-"""The words in which `schemas/operators.tsv` describes an op."""
+"""The words in which `schemas/operators.tsv` describes an op.
+
+A word is the type of its data (`int8`), of its second or third input (`w_int8`, `third_int8`) or
+of its result (`out_int8`); a rank that an input or a result reaches (`rank5`, `out_rank5`); an
+option that is set; or one of `_FACTS`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+from itertools import groupby, zip_longest
+from typing import TypeAlias
+
 from tflite_post.analysis.kinds import bias_position, data_position
 from tflite_post.analysis.operands import ints
-from tflite_post.ir import DType, Op, Tensor
+from tflite_post.ir import DType, Op, Shape, Tensor
 
 MICRO_MOST_INPUTS = 10
+_Test: TypeAlias = Callable[[Op], object]
 
 
-def features(op: Op) -> set[str]:
-    """What is true of an op.
-
-    That is the type of its data (`int8`), of its second and third inputs (`w_int8`,
-    `third_int8`) and of its result (`out_int8`); the least ranks that its inputs and its
-    result reach (`rank5`, `out_rank5`); each option that is set; and the words below.
-    """
-    x, weights, third = map(op.optional_input, (data_position(op.kind), 1, 2))
-    out = op.out if op.outputs else None
-    found = {"any", *(field for field, value in op.options.fields.items() if value)}
-    for prefix, tensor in (("", x), ("w_", weights), ("third_", third), ("out_", out)):
-        if tensor:
-            found.add(prefix + tensor.dtype.label.partition("_")[0])
-    for prefix, tensors in (("", op.operands), ("out_", op.outputs)):
-        rank = max((len(_shape(tensor)) for tensor in tensors), default=0)
-        found.update(f"{prefix}rank{least}" for least in range(4, rank + 1))
-
-    stored = {"QUANTIZE": out, "DEQUANTIZE": x}.get(op.kind, weights)
-    facts = {
-        "quantized": x and x.is_quantized,
-        "requantizes": x and out and x.encoding != out.encoding,
-        "mixed": out and any(tensor.encoding != out.encoding for tensor in op.operands),
-        "computed": any(map(_is_computed_size, set(op.operands) - {x})),
-        "negative_axis": op.kind == "TRANSPOSE" and min(ints(weights) or [0]) < 0,
-        "few_bounds": x and weights and _shape(weights) != (len(_shape(x)),),
-        "plain_cell": op.kind.endswith("LSTM") and _is_plain_cell(op),
-        "hybrid": x and weights and (x.dtype, weights.dtype) == (DType.FLOAT32, DType.INT8),
-        "per_channel": stored and stored.quant and stored.quant.per_channel,
-        "blockwise": stored and stored.extras.details,
-        "sparse": stored and stored.extras.sparsity,
-        "broadcast": x and weights and _shape(x) != _shape(weights),
-        "grouped": x and weights and _shape(x)[3:] not in (_shape(weights)[3:], (), (-1,)),
-        "dilated": any(v > 1 for k, v in op.options.fields.items() if k.startswith("dilation")),
-        "bias": op.optional_input(bias_position(op.kind)),
-        "two_inputs": len(op.inputs) == 2,
-        "many_inputs": len(op.inputs) > MICRO_MOST_INPUTS,
-        "magnifies": _scale(x) * _scale(weights) >= _scale(out) > 0,
-    }
-    return found.union(word for word, fact in facts.items() if fact)
+def holds(condition: str, op: Op) -> bool:
+    for choices in _parsed(condition):
+        for test, is_negated in choices:
+            if is_negated == (not test(op)):
+                break
+        else:
+            return False
+    return True
 
 
-def holds(condition: str, found: set[str]) -> bool:
-    return all(
-        any((word.lstrip("!") in found) != word.startswith("!") for word in choice.split("/"))
-        for choice in condition.split("+")
-    )
+@cache
+def _parsed(condition: str) -> list[list[tuple[_Test, bool]]]:
+    return [
+        [(_test(word.lstrip("!")), word.startswith("!")) for word in choices.split("/")]
+        for choices in condition.split("+")
+    ]
 
 
-def _is_computed_size(tensor: Tensor) -> bool:
-    return tensor.dtype in (DType.INT32, DType.INT64) and not tensor.is_constant
+def _test(word: str) -> _Test:
+    role, _, name = word.rpartition("_")
+    if word in _FACTS:
+        return _FACTS[word]
+    if role in _ROLES and (types := {t for t in DType if t.label.partition("_")[0] == name}):
+        pick = _ROLES[role]
+        return lambda op: (tensor := pick(op)) and tensor.dtype in types
+    if name[:4] == "rank" and name[4:].isdigit():
+        least = int(name[4:])
+        return lambda op: any(
+            len(_shape(t)) >= least for t in (op.outputs if role else op.operands)
+        )
+    return lambda op: op.options.get(word)
+
+
+def _data(op: Op) -> Tensor | None:
+    return op.optional_input(data_position(op.kind))
+
+
+def _weights(op: Op) -> Tensor | None:
+    return op.optional_input(1)
+
+
+def _result(op: Op) -> Tensor | None:
+    return op.out if op.outputs else None
+
+
+def _stored(op: Op) -> Tensor | None:
+    """The tensor whose way of storage tells this op's versions apart."""
+    return {"QUANTIZE": _result, "DEQUANTIZE": _data}.get(op.kind, _weights)(op)
+
+
+def _between(other: Callable[[Op], Tensor | None], test: Callable[[Tensor, Tensor], bool]) -> _Test:
+    """A test on an op's data and one more tensor, where it has both."""
+    return lambda op: (x := _data(op)) and (y := other(op)) and test(x, y)
+
+
+def _shape(tensor: Tensor) -> Shape:
+    return tensor.stored_shape if tensor.shape is None else tensor.shape
+
+
+def _scale(tensor: Tensor | None) -> float:
+    return tensor.quant.scale if tensor and tensor.quant and tensor.is_quantized else 0.0
+
+
+def _has_computed_size(op: Op) -> bool:
+    others = set(op.operands) - {_data(op)}
+    return any(t.dtype in (DType.INT32, DType.INT64) and not t.is_constant for t in others)
+
+
+def _is_dilated(op: Op) -> bool:
+    return any(n > 1 for field, n in op.options.fields.items() if field.startswith("dilation"))
 
 
 def _is_plain_cell(op: Op) -> bool:
@@ -66,9 +97,41 @@ def _is_plain_cell(op: Op) -> bool:
     return all(op.inputs[1:9]) and not any((*op.inputs[9:12], *op.inputs[16:18], *op.inputs[20:]))
 
 
-def _shape(tensor: Tensor) -> tuple[int, ...]:
-    return tensor.stored_shape if tensor.shape is None else tensor.shape
+def _broadcasts_slowly(x: Tensor, y: Tensor) -> bool:
+    """ADD and MUL have a quick way, where each side is widened along one run of axes at most."""
+    if x.dtype not in (DType.FLOAT32, DType.INT8, DType.UINT8):
+        return _shape(x) != _shape(y)
+    pairs = zip_longest(reversed(x.shape or ()), reversed(y.shape or ()), fillvalue=1)
+    axes = [(m == 1, n == 1) for m, n in pairs if (m, n) != (1, 1)]
+    runs = [narrow for narrow, _ in groupby(axes) if any(narrow)]
+    return len(runs) > len(set(runs))
 
 
-def _scale(tensor: Tensor | None) -> float:
-    return tensor.quant.scale if tensor and tensor.quant and tensor.is_quantized else 0.0
+_ROLES: dict[str, Callable[[Op], Tensor | None]] = {
+    "": _data,
+    "w": _weights,
+    "third": lambda op: op.optional_input(2),
+    "out": _result,
+}
+_FACTS: dict[str, _Test] = {
+    "any": lambda op: True,
+    "quantized": lambda op: (x := _data(op)) and x.is_quantized,
+    "requantizes": _between(_result, lambda x, out: x.encoding != out.encoding),
+    "mixed": lambda op: op.outputs and any(t.encoding != op.out.encoding for t in op.operands),
+    "computed": _has_computed_size,
+    "negative_axis": lambda op: op.kind == "TRANSPOSE" and min(ints(_weights(op)) or [0]) < 0,
+    "few_bounds": _between(_weights, lambda x, begin: _shape(begin) != (len(_shape(x)),)),
+    "plain_cell": lambda op: op.kind.endswith("LSTM") and _is_plain_cell(op),
+    "hybrid": _between(_weights, lambda x, w: (x.dtype, w.dtype) == (DType.FLOAT32, DType.INT8)),
+    "per_channel": lambda op: (t := _stored(op)) and t.quant and t.quant.per_channel,
+    "blockwise": lambda op: (t := _stored(op)) and t.extras.details,
+    "sparse": lambda op: (t := _stored(op)) and t.extras.sparsity,
+    "broadcast": _between(_weights, lambda x, y: _shape(x) != _shape(y)),
+    "general_broadcast": _between(_weights, _broadcasts_slowly),
+    "grouped": _between(_weights, lambda x, w: _shape(x)[3:] not in (_shape(w)[3:], (), (-1,))),
+    "dilated": _is_dilated,
+    "bias": lambda op: op.optional_input(bias_position(op.kind)),
+    "two_inputs": lambda op: len(op.inputs) == 2,
+    "many_inputs": lambda op: len(op.inputs) > MICRO_MOST_INPUTS,
+    "magnifies": lambda op: _scale(_data(op)) * _scale(_weights(op)) >= _scale(_result(op)) > 0,
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,10 @@ class Interval(NamedTuple):
 
     def clamped(self, bounds: Interval) -> Interval:
         """What is left of these values after a clamp. Two clamps compose the same way."""
-        return Interval(*(min(max(end, bounds.low), bounds.high) for end in self))
+        low, high = bounds
+        if low <= self.low <= self.high <= high:
+            return self
+        return Interval(min(max(self.low, low), high), min(max(self.high, low), high))
 
     def within(self, other: Interval) -> bool:
         return other.low <= self.low and self.high <= other.high
@@ -39,21 +43,27 @@ _FLOAT_RESULTS = {
     **dict.fromkeys(("LOGISTIC", "SOFTMAX"), Interval(0, 1)),
     **dict.fromkeys(("TANH", "SIN", "COS"), Interval(-1, 1)),
 }
+_FUSED_CLAMPS = {code.value: code.name for code in Activation if code.name in REAL_BOUNDS}
 _SUMS = ("AVERAGE_POOL_2D", "MEAN", "SUM")
 
 
 def type_range(tensor: Tensor) -> Interval:
-    return Interval(*tensor.dtype.limits)
+    return _stored_bounds("NONE", tensor.dtype, None)
 
 
 def stored_bounds(name: str, tensor: Tensor) -> Interval:
     """Where an activation clamps the numbers of `tensor`, rounded as the kernels round."""
+    return _stored_bounds(name, *tensor.encoding)
+
+
+@lru_cache(256)
+def _stored_bounds(name: str, dtype: DType, quant: Quant | None) -> Interval:
     bounds = REAL_BOUNDS[name]
-    if tensor.quant is not None and tensor.is_quantized:
+    if quant is not None:
         with np.errstate(all="ignore"):
-            steps = round_away(np.array(bounds, np.float32) / tensor.quant.scales[0])
-        bounds = Interval(*(steps + tensor.quant.zero_point).tolist())
-    return type_range(tensor).clamped(bounds)
+            steps = round_away(np.array(bounds, np.float32) / quant.scales[0])
+        bounds = Interval(*(steps + quant.zero_point).tolist())
+    return Interval(*dtype.limits).clamped(bounds)
 
 
 def fused_activation(op: Op) -> str | None:
@@ -61,7 +71,7 @@ def fused_activation(op: Op) -> str | None:
     code = op.options["fused_activation_function"]
     if code and not op.out.dtype.is_real:
         return None
-    return Activation(code).name if 0 <= code <= Activation.RELU6 else None
+    return _FUSED_CLAMPS.get(code)
 
 
 def value_range(tensor: Tensor, depth: int = _DEPTH) -> Interval:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from tflite_post.analysis.features import features, holds
+from tflite_post.analysis.features import holds
 from tflite_post.analysis.kinds import BINARY, data_position
 from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.versions import (
@@ -35,8 +35,7 @@ _WAY_OUT = "--target litert allows it"
 def runs_on_micro(op: Op) -> bool:
     """Whether TFLite Micro computes a builtin op as LiteRT does."""
     conditions = ROWS[op.kind][2].split() if op.kind in ROWS else ()
-    found = features(op)
-    return any(holds(condition, found) for condition in conditions)
+    return any(holds(condition, op) for condition in conditions)
 
 
 def is_known_to_micro(kind: str) -> bool:

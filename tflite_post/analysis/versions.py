@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from functools import cache
-from itertools import groupby, zip_longest
 from typing import NamedTuple, TypeAlias
 
-from tflite_post.analysis.features import features, holds
+from tflite_post.analysis.features import holds
 from tflite_post.analysis.operator_table import ROWS
 from tflite_post.ir import DType, Model, Op
 
@@ -65,8 +64,7 @@ def required_version(op: Op) -> int:
     versions = _versions(op.kind)
     if len(versions) < 2:
         return versions[0].number if versions else op.version
-    found = features(op)
-    return next(version.number for version in versions if holds(version.condition, found))
+    return next(version.number for version in versions if holds(version.condition, op))
 
 
 def is_overstated(op: Op) -> bool:
@@ -89,22 +87,8 @@ def needed_runtime(op: Op) -> Runtime | None:
     if releases[0] is None:
         return None
     releases += (_LATE_TYPES.get(tensor.dtype) for tensor in (*op.operands, *op.outputs))
-    if forms := _LATE_FORMS.get(op.kind):
-        found = features(op)
-        if "broadcast" in found and not _has_quick_broadcast(op):
-            found.add("general_broadcast")
-        releases += (release for form, release in forms.items() if holds(form, found))
+    releases += (since for form, since in _LATE_FORMS.get(op.kind, {}).items() if holds(form, op))
     return max(filter(None, releases))
-
-
-def _has_quick_broadcast(op: Op) -> bool:
-    """ADD and MUL take any rank where each side is widened along one run of axes at most."""
-    if op.input(0).dtype not in (DType.FLOAT32, DType.INT8, DType.UINT8):
-        return False
-    a, b = (reversed(op.input(side).shape or ()) for side in (0, 1))
-    axes = [(m == 1, n == 1) for m, n in zip_longest(a, b, fillvalue=1) if (m, n) != (1, 1)]
-    runs = [narrow for narrow, _ in groupby(axes) if any(narrow)]
-    return len(runs) == len(set(runs))
 
 
 def oldest_runtime(model: Model) -> Runtime:

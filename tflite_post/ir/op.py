@@ -146,7 +146,7 @@ class Op:
     @property
     def operands(self) -> list[Tensor]:
         """The inputs that are there."""
-        return [tensor for tensor in self.inputs if tensor is not None]
+        return [*filter(None, self.inputs)]
 
     @property
     def out(self) -> Tensor:

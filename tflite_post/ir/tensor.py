@@ -184,7 +184,7 @@ class Tensor:
             return None
         if not is_static(self.shape) or len(self.data) != self.nbytes:
             return None
-        return np.frombuffer(self.data.view, self.dtype.numpy).reshape(self.shape)
+        return np.ndarray(self.shape, self.dtype.numpy, self.data.view)
 
     @property
     def is_constant(self) -> bool:

@@ -1,18 +1,9 @@
 """What a rule is, the means to write one, and the one driver that applies them."""
 
 from tflite_post.rewrite.build import constant_value, emit, redo, reshape
-from tflite_post.rewrite.rule import (
-    DeclinedError,
-    Fidelity,
-    Proposal,
-    Refusal,
-    Rule,
-    graph_pass,
-    known,
-    require,
-    require_unshared,
-    rule,
-)
+from tflite_post.rewrite.guards import DeclinedError, known, require, require_unshared
+from tflite_post.rewrite.rule import Fidelity, Proposal, Refusal, Rule, graph_pass, rule
+from tflite_post.rewrite.trail import Trail, trails
 from tflite_post.rewrite.view import View
 
 __all__ = [
@@ -21,6 +12,7 @@ __all__ = [
     "Proposal",
     "Refusal",
     "Rule",
+    "Trail",
     "View",
     "constant_value",
     "emit",
@@ -31,4 +23,5 @@ __all__ = [
     "require_unshared",
     "reshape",
     "rule",
+    "trails",
 ]

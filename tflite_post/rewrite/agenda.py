@@ -26,8 +26,10 @@ class Agenda:
 
     def is_due(self, op: Op) -> bool:
         """Ask in running order, since each answer hands the time of the last change on."""
-        changed = self._changed
-        latest = max([0, *(changed[t] for t in op.inputs + op.outputs if t in changed)])
-        if latest:
-            changed.update(dict.fromkeys(op.outputs, latest))
+        changed, latest = self._changed, 0
+        for tensor in op.inputs + op.outputs:
+            if tensor in changed and changed[tensor] > latest:
+                latest = changed[tensor]
+        for tensor in op.outputs if latest else ():
+            changed[tensor] = latest
         return latest > self._settled.get(op, -1)

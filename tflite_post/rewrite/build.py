@@ -13,7 +13,7 @@ from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.quantization import to_real
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import NO_OPTIONS, Array, DType, Op, Options, Shape, Tensor
-from tflite_post.rewrite.rule import known, require
+from tflite_post.rewrite.guards import known, require
 
 Operand: TypeAlias = "Tensor | Array | Sequence[int] | Sequence[Sequence[int]] | int | None"
 """An array becomes a constant as it is, and plain integers become an int32 one."""

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from tflite_post.ir import Graph, Op, Shape, Tensor
-from tflite_post.rewrite.rule import DeclinedError, Proposal, require
+from tflite_post.rewrite.guards import DeclinedError, require
+from tflite_post.rewrite.rule import Proposal
 
 _CIRCULAR = "the new value depends on the one that it replaces"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from types import MappingProxyType
@@ -15,19 +15,11 @@ from tflite_post.analysis.targets import Target, one_of_each_sort
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.rewrite.agenda import Agenda
 from tflite_post.rewrite.change import Change
+from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.ledger import Ledger
-from tflite_post.rewrite.rule import (
-    DeclinedError,
-    Fidelity,
-    GraphPass,
-    LocalRule,
-    Proposal,
-    Refusal,
-    Rule,
-    require,
-)
+from tflite_post.rewrite.pattern import Matcher
+from tflite_post.rewrite.rule import Fidelity, GraphPass, LocalRule, Proposal, Refusal, Rule
 from tflite_post.rewrite.sensitivity import Sensitivity
-from tflite_post.rewrite.view import View
 
 _MOST_REWRITES_PER_OP = 50
 _NEIGHBOURS = 8  # beyond so many, a tensor's readers wait for the next sweep
@@ -92,11 +84,7 @@ class _Driver:
         passes = [rule for rule in rules if isinstance(rule, GraphPass)]
         # None stands for the local rules. The order is the same whatever is left out.
         self.stages = [s for s in (*passes[:1], None, *passes[1:]) if s is None or s in active]
-        self.by_root: dict[str, list[LocalRule]] = defaultdict(list)
-        for rule in active:
-            if isinstance(rule, LocalRule):
-                for kind in rule.pattern[-1].kinds:
-                    self.by_root[kind].append(rule)
+        self.matcher = Matcher({r: r.pattern for r in active if isinstance(r, LocalRule)})
 
     def run(self) -> None:
         """Take the stages in turn, until each has had a look and none changed anything."""
@@ -135,22 +123,13 @@ class _Driver:
                     pending += self.visit(graph, op)
 
     def visit(self, graph: Graph, op: Op) -> list[Op]:
-        roots: dict[type[View], View | None] = {}
         refused = len(self.refusals)
-        feeding = {tensor.producer.kind for tensor in op.inputs if tensor and tensor.producer}
-        for rule in self.by_root.get(op.kind, ()):
-            pattern = rule.pattern
-            if len(pattern) > 1 and feeding.isdisjoint(pattern[-2].kinds):
-                continue
-            if pattern[-1] not in roots:
-                roots[pattern[-1]] = pattern[-1].of(op)
-            root = roots[pattern[-1]]
-            for views in rule.chains((root,)) if root else ():
-                try:
-                    if proposal := rule.propose(views):
-                        return self.apply(rule, graph, proposal)
-                except DeclinedError as reason:
-                    self.refusals.append((rule.name, Refusal(op, str(reason))))
+        for rule, match in self.matcher.matches(op):
+            try:
+                if proposal := rule.propose(op, match):
+                    return self.apply(rule, graph, proposal)
+            except DeclinedError as reason:
+                self.refusals.append((rule.name, Refusal(op, str(reason))))
         if len(self.refusals) == refused:  # the cause of a refusal may lie anywhere
             self.agenda.settle(op)
         return []

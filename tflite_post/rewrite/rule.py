@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from tflite_post.ir import Graph, Op, Tensor
-from tflite_post.rewrite.view import View
-
-T = TypeVar("T")
+from tflite_post.rewrite.pattern import Match, Pattern
 
 
 class Fidelity(IntEnum):
@@ -24,28 +22,6 @@ class Fidelity(IntEnum):
     @property
     def label(self) -> str:
         return self.name.lower()
-
-
-class DeclinedError(Exception):
-    """The pattern is there, but the rewrite would be wrong or unwise. The message says why."""
-
-
-def require(condition: object, reason: str) -> None:
-    """A guard, and its line in `--explain`."""
-    if not condition:
-        raise DeclinedError(reason)
-
-
-def known(value: T | None, reason: str) -> T:
-    """A guard that hands back what it found."""
-    if value is None:
-        raise DeclinedError(reason)
-    return value
-
-
-def require_unshared(*tensors: Tensor) -> None:
-    for tensor in tensors:
-        require(len(tensor.readers) == 1, "a value in between has another reader, or is an output")
 
 
 class Proposal(NamedTuple):
@@ -77,7 +53,7 @@ class Rule:
 
 
 class LocalRule(Rule):
-    """Its parameters are a chain of views, each of which feeds the next."""
+    """Its parameters are its pattern."""
 
     def __init__(
         self,
@@ -85,36 +61,12 @@ class LocalRule(Rule):
         fidelity: Fidelity,
         scope: Mapping[str, object] | None = None,
     ) -> None:
-        """`scope` holds the local names that annotations may use."""
         super().__init__(function, fidelity)
         self.function = function
-        parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
-        self.pattern = [self._view(parameter, scope or {}) for parameter in parameters]
+        self.pattern = Pattern(function, scope or {})
 
-    def _view(self, parameter: str, scope: Mapping[str, object]) -> type[View]:
-        view = self.function.__annotations__.get(parameter)
-        if isinstance(view, str):
-            # `typing.get_type_hints` would compile each annotation, at every start.
-            name, *attributes = view.strip("'\"").split(".")
-            view = scope.get(name) or self.function.__globals__.get(name)
-            for attribute in attributes:
-                view = getattr(view, attribute, None)
-        if not (isinstance(view, type) and issubclass(view, View)):
-            raise TypeError(f"parameter '{parameter}' of {self.name} needs a View as its type")
-        return view
-
-    def chains(self, views: tuple[View, ...]) -> Iterator[tuple[View, ...]]:
-        """Every way to extend the end of the pattern back to its start."""
-        if len(views) == len(self.pattern):
-            yield views
-            return
-        wanted = self.pattern[-1 - len(views)]
-        for source in views[0].sources:
-            if previous := wanted.of(source.producer):
-                yield from self.chains((previous, *views))
-
-    def propose(self, views: Sequence[View]) -> Proposal | None:
-        replacement, root = self.function(*views), views[-1].op
+    def propose(self, root: Op, match: Match) -> Proposal | None:
+        replacement = self.function(*match)
         if replacement is None or isinstance(replacement, Proposal):
             return replacement
         values = [replacement] if isinstance(replacement, Tensor) else replacement

@@ -7,8 +7,17 @@ import numpy as np
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.ranges import honours_activation
 from tflite_post.ir import Activation, Array, DType, Tensor, is_static
-from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule
-from tflite_post.views import Affine, Binary, Sum, keeps_shape, trails, uniform
+from tflite_post.rewrite import (
+    Fidelity,
+    View,
+    emit,
+    redo,
+    require,
+    require_unshared,
+    rule,
+    trails,
+)
+from tflite_post.views import Affine, Binary, Sum, keeps_shape, uniform
 
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _MOST_ZERO_BYTES = 64  # more would take more room than the op that makes them

@@ -16,8 +16,19 @@ from tflite_post.analysis.ranges import (
     value_range,
 )
 from tflite_post.ir import Activation, DType, Tensor
-from tflite_post.rewrite import Fidelity, View, emit, known, redo, require, require_unshared, rule
-from tflite_post.views import Activated, Affine, Clamp, Trail, trails, uniform
+from tflite_post.rewrite import (
+    Fidelity,
+    Trail,
+    View,
+    emit,
+    known,
+    redo,
+    require,
+    require_unshared,
+    rule,
+    trails,
+)
+from tflite_post.views import Activated, Affine, Clamp, uniform
 
 FUSABLE = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 _INT16_RELUS = ("RELU", "RELU6")
@@ -74,13 +85,9 @@ def _gather(trail: Trail[View], last: Clamp) -> tuple[Interval, Trail[View], int
     return bounds, Trail(trail.source, others), len(clamps)
 
 
-def _trails(last: Clamp) -> Iterable[Trail[View]]:
-    return trails(last.x, SameScaleClamp, Passage)
-
-
 def _runs(last: Clamp) -> list[Trail[View]]:
     """The trails that start with a clamp, longest first."""
-    runs = [trail for trail in _trails(last) if trail.is_private]
+    runs = [trail for trail in trails(last.x, SameScaleClamp, Passage) if trail.is_private]
     return [run for run in reversed(runs) if not run.steps or isinstance(run.steps[0], Clamp)]
 
 
@@ -94,15 +101,14 @@ def remove_needless_clamp(clamp: SameScaleClamp) -> Tensor | None:
 
 
 @rule(Fidelity.EXACT)
-def fuse_activation(clamp: Clamp) -> Tensor | None:
+def fuse_activation(
+    producer: Activated, trail: Trail[SameScaleClamp | Passage], clamp: Clamp
+) -> Tensor:
     """conv -> relu  =>  conv[relu]
 
     Into convolutions, FULLY_CONNECTED, ADD, SUB, MUL, DIV and pools. The clamp may be spelled
     with MINIMUM and MAXIMUM, and may come after reshapes, transposes or slices.
     """
-    trail = next((trail for trail in _trails(clamp) if Activated.behind(trail.source)), None)
-    if not trail or not (producer := Activated.behind(trail.source)):
-        return None
     trail.require_unshared()
     require(not clamp.requantizes, "the activation also requantizes; --lossy may allow it")
     bounds, others, _ = _gather(trail, clamp)

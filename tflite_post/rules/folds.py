@@ -6,8 +6,6 @@ reshapes and transposes. With quantized or float16 weights, a fold is lossy.
 
 from __future__ import annotations
 
-from typing import TypeVar
-
 import numpy as np
 
 from tflite_post.analysis.quantization import is_per_tensor, real_range
@@ -36,15 +34,10 @@ from tflite_post.views import (
     Convolution,
     FullyConnected,
     Linear,
-    Reshape,
+    Moves,
     Sum,
-    Trail,
-    Transpose,
     keeps_shape,
-    trails,
 )
-
-V = TypeVar("V", bound=View)
 
 _MOST_SPREAD = 4  # between the factors of channels that a kernel quantizes together
 _MOST_NOISE = 1 / 96  # of the result's range, from the rounding that a fold takes away
@@ -77,51 +70,51 @@ class MatMul(View):
 
 
 @rule(Fidelity.ROUNDING)
-def fold_scale_into_conv(scale: Scale) -> Tensor | None:
+def fold_scale_into_conv(conv: Convolution, moves: Moves, scale: Scale) -> Tensor | None:
     """conv -> mul  =>  conv"""
-    return _fold_backward(Convolution, scale)
+    return _fold_backward(conv, moves, scale)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_bias_into_conv(bias: Bias) -> Tensor | None:
+def fold_bias_into_conv(conv: Convolution, moves: Moves, bias: Bias) -> Tensor | None:
     """conv -> add  =>  conv"""
-    return _fold_backward(Convolution, bias)
+    return _fold_backward(conv, moves, bias)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_scale_into_fc(scale: Scale) -> Tensor | None:
+def fold_scale_into_fc(fc: FullyConnected, moves: Moves, scale: Scale) -> Tensor | None:
     """fully_connected -> mul  =>  fully_connected"""
-    return _fold_backward(FullyConnected, scale)
+    return _fold_backward(fc, moves, scale)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_bias_into_fc(bias: Bias) -> Tensor | None:
+def fold_bias_into_fc(fc: FullyConnected, moves: Moves, bias: Bias) -> Tensor | None:
     """fully_connected -> add  =>  fully_connected"""
-    return _fold_backward(FullyConnected, bias)
+    return _fold_backward(fc, moves, bias)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_scale_into_next_conv(conv: Convolution) -> Tensor | None:
+def fold_scale_into_next_conv(scale: Scale, moves: Moves, conv: Convolution) -> Tensor:
     """mul -> conv  =>  conv"""
-    return _fold_forward(Scale, conv)
+    return _fold_forward(scale, moves, conv)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_bias_into_next_conv(conv: Convolution) -> Tensor | None:
+def fold_bias_into_next_conv(bias: Bias, moves: Moves, conv: Convolution) -> Tensor:
     """add -> conv  =>  conv, where it does not pad"""
-    return _fold_forward(Bias, conv)
+    return _fold_forward(bias, moves, conv)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_scale_into_next_fc(fc: FullyConnected) -> Tensor | None:
+def fold_scale_into_next_fc(scale: Scale, moves: Moves, fc: FullyConnected) -> Tensor:
     """mul -> fully_connected  =>  fully_connected"""
-    return _fold_forward(Scale, fc)
+    return _fold_forward(scale, moves, fc)
 
 
 @rule(Fidelity.ROUNDING)
-def fold_bias_into_next_fc(fc: FullyConnected) -> Tensor | None:
+def fold_bias_into_next_fc(bias: Bias, moves: Moves, fc: FullyConnected) -> Tensor:
     """add -> fully_connected  =>  fully_connected"""
-    return _fold_forward(Bias, fc)
+    return _fold_forward(bias, moves, fc)
 
 
 @rule(Fidelity.ROUNDING)
@@ -163,24 +156,13 @@ def matmul_to_fc(matmul: MatMul) -> Tensor | None:
     return emit("FULLY_CONNECTED", x, weights, None, like=matmul.out, keep_num_dims=keeps_rank)
 
 
-def _layout_trail(end: Tensor, view: type[V]) -> tuple[V, Trail[Reshape | Transpose]] | None:
-    """The nearest op of this view before `end`, and the reshapes and transposes after it."""
-    moves: tuple[type[Reshape | Transpose], ...] = (Transpose, Reshape)
-    for trail in trails(end, *moves):
-        if found := view.behind(trail.source):
-            return found, trail
-    return None
-
-
 def _along(vector: Array, axis: int, rank: int) -> Array:
     return vector.reshape([-1 if at == axis else 1 for at in range(rank)])
 
 
-def _fold_backward(view: type[Linear], affine: Affine) -> Tensor | None:
-    found = _layout_trail(affine.x, view)
-    if not found or found[0].x.dtype is not found[0].out.dtype:
+def _fold_backward(linear: Linear, trail: Moves, affine: Affine) -> Tensor | None:
+    if linear.x.dtype is not linear.out.dtype:
         return None
-    linear, trail = found
     trail.require_unshared()
     require(not affine.widens, "the constant broadcasts the result to a larger shape")
     scale, shift = (
@@ -194,10 +176,7 @@ def _fold_backward(view: type[Linear], affine: Affine) -> Tensor | None:
     return trail.replay(redo(linear.op, inputs, affine.out, fused_activation_function=code))
 
 
-def _fold_forward(view: type[Affine], linear: Linear) -> Tensor | None:
-    if not (found := _layout_trail(linear.x, view)):
-        return None
-    affine, trail = found
+def _fold_forward(affine: Affine, trail: Moves, linear: Linear) -> Tensor:
     trail.require_unshared()
     require(affine.activation == "NONE", "an activation comes in between")
     require(not affine.widens, "the constant broadcasts the result to a larger shape")

@@ -25,16 +25,7 @@ from tflite_post.rewrite import (
 from tflite_post.rules.arithmetic import as_float32
 from tflite_post.rules.channels import carried, per_channel
 from tflite_post.runtime.larq_kernels import pack
-from tflite_post.views import (
-    Affine,
-    Binary,
-    Clamp,
-    Reshape,
-    Transpose,
-    keeps_shape,
-    trails,
-    uniform,
-)
+from tflite_post.views import Affine, Binary, Clamp, Moves, keeps_shape, uniform
 
 _PADS_ZEROS = "with zero padding, the optimized kernels take only a plain float output"
 _SIGN_IN_DOUBT = "a sign depends on rounding"
@@ -97,12 +88,9 @@ def take_signs_directly(test: Threshold, signs: Signs) -> Tensor:
 
 
 @rule(Fidelity.ROUNDING)
-def fold_arithmetic_into_bconv(affine: Affine) -> Tensor | None:
+def fold_arithmetic_into_bconv(conv: BinaryConv, trail: Moves, affine: Affine) -> Tensor | None:
     """LceBconv2d -> mul, add  =>  LceBconv2d"""
-    views: tuple[type[Reshape | Transpose], ...] = (Transpose, Reshape)
-    trail = list(trails(affine.x, *views))[-1]
-    conv = BinaryConv.behind(trail.source)
-    if not conv or conv.out.dtype is not DType.FLOAT32:
+    if conv.out.dtype is not DType.FLOAT32:
         return None
     trail.require_unshared()
     require(not affine.widens, "the constant broadcasts the result to a larger shape")

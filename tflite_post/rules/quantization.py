@@ -5,9 +5,18 @@ from __future__ import annotations
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.quantization import is_per_tensor, is_same_grid
 from tflite_post.ir import Activation, DType, Tensor
-from tflite_post.rewrite import Fidelity, Proposal, View, redo, require, require_unshared, rule
+from tflite_post.rewrite import (
+    Fidelity,
+    Proposal,
+    View,
+    redo,
+    require,
+    require_unshared,
+    rule,
+    trails,
+)
 from tflite_post.rules.saturation import merged_activation
-from tflite_post.views import Activated, trails
+from tflite_post.views import Activated
 
 _NOT_FOR_INT16 = ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
 

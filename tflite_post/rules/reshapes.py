@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TypeVar
-
 from tflite_post.analysis import kinds as families
 from tflite_post.ir import Activation, Shape, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
+    Trail,
     View,
     redo,
     require,
@@ -20,9 +18,8 @@ from tflite_post.rewrite import (
 from tflite_post.rules.pads import pad_after
 from tflite_post.rules.quantization import Requantize, Rescaler
 from tflite_post.rules.saturation import merged_activation
-from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, Trail, trails
+from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape
 
-V = TypeVar("V", bound=View)
 _COMMON_RANK = 4  # every kernel and delegate takes so many axes
 
 
@@ -31,13 +28,16 @@ class Disguised(Reshape):
 
 
 class Pointwise(View):
-    """An op that does the same to every element, and so does not care about the shape."""
+    """An op that does the same to every element, and so does not care about the shape.
+
+    Only one op reads its result, so that it may move.
+    """
 
     kinds = families.UNARY | families.BINARY - {"PRELU"}
 
     def parse(self) -> bool:
         data = {t for t in self.op.operands if not (t.is_constant and t.shape in ((), (1,)))}
-        if len(data) != 1:
+        if len(data) != 1 or len(self.out.readers) > 1:
             return False
         (self.x,) = data
         is_per_channel = any(t.quant and t.quant.per_channel for t in (self.x, self.out))
@@ -57,15 +57,6 @@ def _reshaped_by(last: Reshape, x: Tensor) -> Tensor:
 
 def _undoes(last: Reshape, first: Reshape) -> bool:
     return first.before == last.after and not (first.may_trade_sizes or last.may_trade_sizes)
-
-
-def _across_pointwise(last: Reshape, wanted: type[V]) -> Iterator[tuple[V, Trail[Pointwise]]]:
-    """The op that feeds `last`, directly or by pointwise ops that nothing else reads."""
-    for trail in trails(last.x, Pointwise):
-        if view := wanted.behind(trail.source):
-            yield view, trail
-        if len(trail.source.readers) > 1:
-            return
 
 
 def _replayed(trail: Trail[Pointwise], x: Tensor) -> Tensor:
@@ -96,14 +87,15 @@ def replace_by_reshape(op: Disguised) -> Tensor | None:
 
 
 @rule(Fidelity.EXACT)
-def merge_reshapes_across_pointwise(last: Reshape) -> Tensor | None:
+def merge_reshapes_across_pointwise(
+    first: Reshape, trail: Trail[Pointwise], last: Reshape
+) -> Tensor | None:
     """reshape -> tanh -> reshape  =>  tanh -> reshape"""
-    for first, trail in _across_pointwise(last, Reshape):
-        if trail.steps:
-            require_unshared(first.out)
-            y = _replayed(trail, first.x)
-            return y if _undoes(last, first) else _reshaped_by(last, y)
-    return None
+    if not trail.steps:
+        return None
+    require_unshared(first.out)
+    y = _replayed(trail, first.x)
+    return y if _undoes(last, first) else _reshaped_by(last, y)
 
 
 @rule(Fidelity.EXACT)
@@ -150,21 +142,22 @@ def _can_flatten(flatten: Reshape) -> bool:
 
 
 @rule(Fidelity.EXACT)
-def remove_reshape_after_fc(last: Reshape) -> Tensor | None:
+def remove_reshape_after_fc(
+    fc: FullyConnected, trail: Trail[Pointwise], last: Reshape
+) -> Tensor | None:
     """fully_connected -> reshape  =>  fully_connected, with or without keep_num_dims
 
     Also with pointwise ops in between.
     """
-    for fc, trail in _across_pointwise(last, FullyConnected):
-        first = Reshape.behind(fc.x)
-        for x in (fc.x, first.x) if first else (fc.x,):
-            if _can_give(fc, x, last.after):
-                require_unshared(fc.out)
-                return _replayed(trail, redo(fc.op, {0: x}, keep_num_dims=len(last.after) > 2))
-        if first and fc.op.options["keep_num_dims"] and _can_flatten(first):
-            require_unshared(first.out, fc.out)
-            rows = redo(fc.op, {0: first.x}, keep_num_dims=False)
-            return _reshaped_by(last, _replayed(trail, rows))
+    first = Reshape.behind(fc.x)
+    for x in (fc.x, first.x) if first else (fc.x,):
+        if _can_give(fc, x, last.after):
+            require_unshared(fc.out)
+            return _replayed(trail, redo(fc.op, {0: x}, keep_num_dims=len(last.after) > 2))
+    if first and fc.op.options["keep_num_dims"] and _can_flatten(first):
+        require_unshared(first.out, fc.out)
+        rows = redo(fc.op, {0: first.x}, keep_num_dims=False)
+        return _reshaped_by(last, _replayed(trail, rows))
     return None
 
 
@@ -190,19 +183,20 @@ def remove_reshape_before_broadcast(expand: Reshape, op: Broadcasting) -> Tensor
 
 
 @rule(Fidelity.ROUNDING)
-def remove_reshape_after_reduction(last: Reshape) -> Proposal | None:
+def remove_reshape_after_reduction(
+    reduction: Reduction, trail: Trail[Pointwise], last: Reshape
+) -> Proposal | None:
     """mean -> reshape  =>  mean, with or without keep_dims
 
     Also with pointwise ops in between.
     """
-    for reduction, trail in _across_pointwise(last, Reduction):
-        flipped = redo(reduction.op, keep_dims=not reduction.keeps_axes)
-        if flipped.shape == last.after and not last.may_trade_sizes:
-            require_unshared(reduction.out)
-            # Some runtimes have a kernel of their own for a MEAN that keeps its axes.
-            is_exact = reduction.op.kind != "MEAN"
-            return Proposal(last.op, {last.out: _replayed(trail, flipped)}, is_exact)
-    return None
+    flipped = redo(reduction.op, keep_dims=not reduction.keeps_axes)
+    if flipped.shape != last.after or last.may_trade_sizes:
+        return None
+    require_unshared(reduction.out)
+    # Some runtimes have a kernel of their own for a MEAN that keeps its axes.
+    is_exact = reduction.op.kind != "MEAN"
+    return Proposal(last.op, {last.out: _replayed(trail, flipped)}, is_exact)
 
 
 @rule(Fidelity.ROUNDING)

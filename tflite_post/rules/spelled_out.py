@@ -12,12 +12,14 @@ from tflite_post.ir import Array, Op, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
+    Trail,
     View,
     constant_value,
     emit,
     require,
     require_unshared,
     rule,
+    trails,
 )
 from tflite_post.rules.formulas import (
     HINGED,
@@ -29,16 +31,7 @@ from tflite_post.rules.formulas import (
     polynomial,
     ramps,
 )
-from tflite_post.views import (
-    Affine,
-    Binary,
-    Clamp,
-    Reduction,
-    Reshape,
-    keeps_shape,
-    trails,
-    uniform,
-)
+from tflite_post.views import Affine, Binary, Clamp, Reduction, Reshape, keeps_shape, uniform
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0.044715, 0, 1, 0])
 _L2_KERNEL_FLOOR = 1e-6  # the least norm that L2_NORMALIZATION divides by
@@ -55,6 +48,13 @@ class Formula(View):
 
 class Product(Formula):
     kinds = ("MUL", "DIV")
+
+
+class Factor(Affine):
+    kinds = Product.kinds
+
+    def parse(self) -> bool:
+        return made_by(self.out, self.op.kind) is not None and super().parse()
 
 
 class Quotient(Formula):
@@ -298,17 +298,13 @@ def _as_difference(tensor: Tensor) -> list[Tensor] | None:
 
 
 @rule(Fidelity.ROUNDING)
-def fuse_mean(product: Product) -> Tensor | None:
+def fuse_mean(total: Total, trail: Trail[Reshape], scale: Factor) -> Tensor | None:
     """sum(x) / n  =>  mean"""
-    scale = Affine.of(product.op)
-    if not scale or scale.widens or not (factor := uniform(scale.scale)):
+    factor = uniform(scale.scale)
+    if not (factor and total.count and is_close(factor * total.count, 1.0)) or scale.widens:
         return None
-    for trail in trails(scale.x, Reshape):
-        total = Total.behind(trail.source)
-        if total and total.count and is_close(factor * total.count, 1.0):
-            trail.require_unshared()
-            return trail.replay(emit("MEAN", *total.op.operands, keep_dims=total.keeps_axes))
-    return None
+    trail.require_unshared()
+    return trail.replay(emit("MEAN", *total.op.operands, keep_dims=total.keeps_axes))
 
 
 @rule(Fidelity.ROUNDING)

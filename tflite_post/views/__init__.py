@@ -10,8 +10,7 @@ from tflite_post.views.elementwise import (
     uniform,
 )
 from tflite_post.views.linear import Convolution, FullyConnected, Linear
-from tflite_post.views.movement import Pad, Reduction, Reshape, Slice, Transpose
-from tflite_post.views.trail import Trail, trails
+from tflite_post.views.movement import Moves, Pad, Reduction, Reshape, Slice, Transpose
 
 __all__ = [
     "Activated",
@@ -21,14 +20,13 @@ __all__ = [
     "Convolution",
     "FullyConnected",
     "Linear",
+    "Moves",
     "Pad",
     "Reduction",
     "Reshape",
     "Slice",
     "Sum",
-    "Trail",
     "Transpose",
     "keeps_shape",
-    "trails",
     "uniform",
 ]

@@ -9,7 +9,7 @@ from typing import ClassVar
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import ints, slice_index
 from tflite_post.ir import Op, Shape, is_static
-from tflite_post.rewrite import View
+from tflite_post.rewrite import Trail, View
 
 _TO_THE_END = 2**31 - 1  # how converters spell an open bound
 
@@ -203,3 +203,6 @@ class Reshape(Movement):
         new = [axis for axis, size in enumerate(self.after) if size != 1]
         is_same = [self.before[axis] for axis in old] == [self.after[axis] for axis in new]
         return dict(zip(old, new, strict=True)) if is_same and not self.may_trade_sizes else None
+
+
+Moves = Trail[Transpose | Reshape]

@@ -6,17 +6,26 @@ from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 
 from tflite_post.ir import Tensor
-from tflite_post.rewrite import View, redo, require_unshared
+from tflite_post.rewrite.build import redo
+from tflite_post.rewrite.guards import require_unshared
+from tflite_post.rewrite.view import View
 
 V = TypeVar("V", bound=View, covariant=True)
 LONGEST = 8
 
 
 class Trail(Generic[V]):
-    """`steps`, in running order, lead from `source` to where the search began."""
+    """`steps`, in running order, lead from `source` to where the search began.
+
+    In a pattern, `Trail[Reshape | Transpose]` matches any run of such ops, the empty one too.
+    """
 
     def __init__(self, source: Tensor, steps: Sequence[V]) -> None:
         self.source, self.steps = source, steps
+
+    @property
+    def sources(self) -> Sequence[Tensor]:
+        return (self.source,)
 
     @property
     def is_private(self) -> bool:

@@ -1,0 +1,31 @@
+"""How a rule declines."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from tflite_post.ir import Tensor
+
+T = TypeVar("T")
+
+
+class DeclinedError(Exception):
+    """The pattern is there, but the rewrite would be wrong or unwise. The message says why."""
+
+
+def require(condition: object, reason: str) -> None:
+    """A guard, and its line in `--explain`."""
+    if not condition:
+        raise DeclinedError(reason)
+
+
+def known(value: T | None, reason: str) -> T:
+    """A guard that hands back what it found."""
+    if value is None:
+        raise DeclinedError(reason)
+    return value
+
+
+def require_unshared(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        require(len(tensor.readers) == 1, "a value in between has another reader, or is an output")
