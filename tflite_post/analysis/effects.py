@@ -19,7 +19,7 @@ def is_pure(op: Op) -> bool:
 
 
 def touches_state(op: Op) -> bool:
-    for tensor in (*op.inputs, *op.outputs):
+    for tensor in op.inputs + op.outputs:
         if tensor is not None and (tensor.is_variable or tensor.dtype in _HANDLES):
             return True
     return False

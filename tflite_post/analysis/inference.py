@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
@@ -54,18 +55,18 @@ def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
     if op.options.table and not op.is_custom and ROWS[op.kind][0] not in ("-", op.options.table):
         raise ValueError("it has the options of another op")
     require_operands(op)
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
+    known = cast("list[Shape]", shapes)
+    if None in shapes:
         op.is_opaque |= op.kind not in ("RESHAPE", "SHAPE") or op.input(0).shape is None
         # These take their shape from an operand, whatever that of their data.
         if op.kind not in ("RESHAPE", "FILL") or None in shapes[1:]:
             return [None] * len(op.outputs)
         known = [(-1,) if shape is None else shape for shape in shapes]
     result = rule(op, known)
-    results = result if isinstance(result, list) else [result]
+    results: list[Shape | None] = [*result] if isinstance(result, list) else [result]
     for shape in filter(None, results):
         require_storable(shape)
-    return [*results]
+    return results
 
 
 def _declared(op: Op, tensor: Tensor) -> Shape | None:

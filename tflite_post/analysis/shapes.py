@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import TypeAlias
 
@@ -36,6 +37,7 @@ def _for(*families: str | Iterable[str]) -> Callable[[ShapeRule], ShapeRule]:
     return register
 
 
+@lru_cache(256)
 def broadcast(*shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from tflite_post.analysis import kinds
 from tflite_post.format.reader import MOST_AXES, MOST_ELEMENTS
@@ -21,6 +22,7 @@ def require_operands(op: Op) -> None:
         raise ValueError("it lacks an input")
 
 
+@lru_cache(256)
 def require_storable(shape: Shape) -> None:
     if min(shape) < -1:
         raise ValueError("it gives a negative size")
@@ -33,7 +35,8 @@ def is_sound(op: Op) -> bool:
     """Whether its numbers mean anything."""
     if op.kind in kinds.RELUS and not op.out.dtype.is_real:
         return False
-    return all(_fits_its_quantization(t) for t in (*op.inputs, *op.outputs) if t and t.quant)
+    quantized = [tensor for tensor in op.inputs + op.outputs if tensor and tensor.quant]
+    return all(map(_fits_its_quantization, quantized))
 
 
 def _fits_its_quantization(tensor: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
@@ -71,7 +71,7 @@ class Change:
                 raise DeclinedError(_CIRCULAR) from None
 
     def _find_old(self) -> None:
-        readers_lost: Counter[Tensor] = Counter()
+        readers_lost: dict[Tensor, int] = defaultdict(int)
 
         def is_unread(tensor: Tensor) -> bool:
             return tensor not in self._kept and readers_lost[tensor] == len(tensor.readers)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 from tflite_post.ir import Buffer, Model, Op, Tensor
@@ -33,12 +33,16 @@ class Ledger:
         return total
 
     def record(self, added: Iterable[Tensor], dropped: Iterable[Tensor]) -> None:
-        self._users.update(_changes(added, dropped))
+        for buffer, change in _changes(added, dropped).items():
+            self._users[buffer] += change
 
 
-def _changes(added: Iterable[Tensor], dropped: Iterable[Tensor]) -> Counter[Buffer]:
-    changes = Counter(tensor.data for tensor in added if tensor.data is not None)
-    changes.subtract(tensor.data for tensor in dropped if tensor.data is not None)
+def _changes(added: Iterable[Tensor], dropped: Iterable[Tensor]) -> dict[Buffer, int]:
+    changes: dict[Buffer, int] = defaultdict(int)
+    for tensors, step in (added, 1), (dropped, -1):
+        for tensor in tensors:
+            if tensor.data is not None:
+                changes[tensor.data] += step
     return changes
 
 

@@ -86,9 +86,9 @@ class Matcher(Generic[T]):
     def matches(self, op: Op) -> Iterator[tuple[T, Match]]:
         roots: dict[type[View], View | None] = {}
         for owner, pattern in self._candidates(op):
-            if pattern.root not in roots:
-                roots[pattern.root] = pattern.root.of(op)
-            if root := roots[pattern.root]:
+            if (view := pattern.root) not in roots:
+                roots[view] = view.of(op)
+            if root := roots[view]:
                 for match in pattern.ending_in(root):
                     yield owner, match
 

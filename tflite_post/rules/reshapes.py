@@ -18,7 +18,7 @@ from tflite_post.rewrite import (
 from tflite_post.rules.pads import pad_after
 from tflite_post.rules.quantization import Requantize, Rescaler
 from tflite_post.rules.saturation import merged_activation
-from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape
+from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, ReshapeOrNoop
 
 _COMMON_RANK = 4  # every kernel and delegate takes so many axes
 
@@ -69,7 +69,7 @@ def _replayed(trail: Trail[Pointwise], x: Tensor) -> Tensor:
 
 
 @rule(Fidelity.EXACT)
-def remove_noop(op: Reshape) -> Tensor | None:
+def remove_noop(op: ReshapeOrNoop) -> Tensor | None:
     """reshape, pad, slice, resize, tile or concatenation that changes nothing  =>  nothing"""
     return op.x if op.is_identity else None
 

@@ -69,8 +69,7 @@ class Branches(Formula):
     kinds = ("ADD", "SUB", "MAXIMUM", "MINIMUM")
 
     def parse(self) -> bool:
-        is_computed = not any(tensor.is_constant for tensor in self.op.operands)
-        return is_computed and super().parse()
+        return not (self.op.input(1).is_constant or self.x.is_constant) and super().parse()
 
 
 class Choice(Formula):

@@ -10,7 +10,15 @@ from tflite_post.views.elementwise import (
     uniform,
 )
 from tflite_post.views.linear import Convolution, FullyConnected, Linear
-from tflite_post.views.movement import Moves, Pad, Reduction, Reshape, Slice, Transpose
+from tflite_post.views.movement import (
+    Moves,
+    Pad,
+    Reduction,
+    Reshape,
+    ReshapeOrNoop,
+    Slice,
+    Transpose,
+)
 
 __all__ = [
     "Activated",
@@ -24,6 +32,7 @@ __all__ = [
     "Pad",
     "Reduction",
     "Reshape",
+    "ReshapeOrNoop",
     "Slice",
     "Sum",
     "Transpose",

@@ -161,31 +161,36 @@ def _all_are(number: int) -> Callable[[Op], bool]:
     return lambda op: set(ints(op.input(1)) or ()) == {number}
 
 
-_ONLY_RESHAPES: dict[str, Callable[[Op], bool]] = {
-    **dict.fromkeys(families.RESHAPES, lambda op: True),
-    **dict.fromkeys(("PACK", "CONCATENATION"), lambda op: len(op.inputs) == 1),
-    **dict.fromkeys(("UNPACK", "SPLIT", "SPLIT_V"), lambda op: len(op.outputs) == 1),
-    **dict.fromkeys(Slice.kinds, _slices_nothing),
+_CHANGES_NOTHING: dict[str, Callable[[Op], bool]] = {
+    **dict.fromkeys(("SPLIT", "SPLIT_V"), lambda op: len(op.outputs) == 1),
     **dict.fromkeys(Pad.kinds, _all_are(0)),
     **dict.fromkeys(families.RESIZES, _resizes_nothing),
-    **dict.fromkeys(families.REDUCTIONS, _reduces_nothing),
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), _pools_nothing),
+    "CONCATENATION": lambda op: len(op.inputs) == 1,
+    "TILE": _all_are(1),
+}
+_ONLY_RESHAPES: dict[str, Callable[[Op], bool]] = {
+    **dict.fromkeys(families.RESHAPES, lambda op: True),
+    **dict.fromkeys(Slice.kinds, _slices_nothing),
+    **dict.fromkeys(families.REDUCTIONS, _reduces_nothing),
     "BROADCAST_TO": _keeps_count,
     "GATHER": _gathers_all,
-    "TILE": _all_are(1),
+    "PACK": lambda op: len(op.inputs) == 1,
     "TRANSPOSE": _transposes_nothing,
+    "UNPACK": lambda op: len(op.outputs) == 1,
 }
+_KEEPS_ELEMENTS = _CHANGES_NOTHING | _ONLY_RESHAPES
 
 
 class Reshape(Movement):
-    """Any op that gives the very elements of `x`, in their order."""
+    """An op that can change the shape, and gives the very elements of `x`, in their order."""
 
     kinds: ClassVar[Collection[str]] = _ONLY_RESHAPES.keys()
 
     def parse(self) -> bool:
         op = self.op
         is_clamped = op.options.get("fused_activation_function")
-        return super().parse() and not is_clamped and _ONLY_RESHAPES[op.kind](op)
+        return super().parse() and not is_clamped and _KEEPS_ELEMENTS[op.kind](op)
 
     @property
     def may_trade_sizes(self) -> bool:
@@ -203,6 +208,12 @@ class Reshape(Movement):
         new = [axis for axis, size in enumerate(self.after) if size != 1]
         is_same = [self.before[axis] for axis in old] == [self.after[axis] for axis in new]
         return dict(zip(old, new, strict=True)) if is_same and not self.may_trade_sizes else None
+
+
+class ReshapeOrNoop(Reshape):
+    """Also a pad, resize, pool, tile, split or concatenation that changes nothing."""
+
+    kinds = _KEEPS_ELEMENTS.keys()
 
 
 Moves = Trail[Transpose | Reshape]
