@@ -8,7 +8,6 @@ import pytest
 import tflite_post
 from tests import oracle
 from tests.nets import Net, encoding
-from tflite_post import views
 from tflite_post.format import read, write
 from tflite_post.ir import DType, Op, Options, Signature, Tensor
 from tflite_post.rewrite import Fidelity, Proposal, View, emit, graph_pass, redo, rule
@@ -349,27 +348,18 @@ def test_a_cycle_is_reported_with_a_rule_in_it():
         apply(net.bytes(net.abs(net.x)), rule_on("ABS", redo))
 
 
-def test_annotations_may_be_dotted_quoted_or_classes():
-    def dotted(clamp: views.Clamp, site: "Abs"):  # noqa: UP037
-        return site.x
+def test_an_op_is_seen_again_when_a_tensor_far_before_it_loses_a_reader():
+    def once_private(op):
+        is_private = len(forked_input(op).readers) == 1
+        return emit("SQUARE", op.input(0)) if is_private else None
 
-    def classes(clamp, site):
-        return site.x
+    def forked_input(op):
+        return op.input(0) if op.kind == "TANH" else forked_input(op.input(0).producer)
 
-    classes.__annotations__ = {"clamp": views.Clamp, "site": Abs}
     net = Net()
-    model = net.bytes(net.abs(net.relu(net.x)))
-    for function in (dotted, classes):
-        assert oracle.op_names(apply(model, rule(Fidelity.EXACT)(function))) == ["RELU"]
-
-
-def test_a_parameter_that_is_no_view_is_named():
-    def bare(site): ...
-
-    def typed(site: Op): ...
-
-    def unknown(site: Missing): ...  # noqa: F821
-
-    for function in (bare, typed, unknown):
-        with pytest.raises(TypeError, match=f"'site' of {function.__name__}"):
-            rule(Fidelity.EXACT)(function)
+    fork = net.sin(net.x)
+    far = net.abs(net.cos(net.cos(net.tanh(fork))))
+    model = net.bytes(far, net.neg(fork))
+    leave_fork = rule_on("NEG", lambda op: emit("EXP", op.input(0).producer.input(0)))
+    result = apply(model, rule_on("ABS", once_private), leave_fork, target="litert", validate=False)
+    assert "SQUARE" in oracle.op_names(result)

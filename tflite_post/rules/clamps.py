@@ -31,6 +31,7 @@ from tflite_post.rewrite import (
 from tflite_post.views import Activated, Affine, Clamp, uniform
 
 FUSABLE = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
+_FUSABLE_BOUNDS = [REAL_BOUNDS[name] for name in FUSABLE]
 _INT16_RELUS = ("RELU", "RELU6")
 _RELUS = (*_INT16_RELUS, "RELU_N1_TO_1", "RELU_0_TO_1")
 
@@ -61,8 +62,10 @@ class Concatenation(View):
 def _named(bounds: Interval, tensor: Tensor, names: Iterable[str], given: Interval) -> str | None:
     """The first activation that does to the values `given` what `bounds` does."""
     wanted = given.clamped(bounds)
-    fitting = (name for name in names if given.clamped(stored_bounds(name, tensor)) == wanted)
-    return next(fitting, None)
+    for name in names:
+        if given.clamped(stored_bounds(name, tensor)) == wanted:
+            return name
+    return None
 
 
 def fused(op: Activated, first: Interval | None = None, then: Interval | None = None) -> int:
@@ -134,7 +137,7 @@ def fuse_activation_before_arithmetic(clamp: SameScaleClamp, affine: Affine) -> 
     Rounding keeps order, so the clamp can follow the arithmetic, at the bounds that it maps to.
     """
     bounds = _mapped(clamp.bounds, affine)
-    if bounds not in [REAL_BOUNDS[name] for name in FUSABLE]:
+    if bounds not in _FUSABLE_BOUNDS:
         return None
     require_unshared(clamp.out)
     inputs = {affine.op.inputs.index(affine.x): clamp.x}

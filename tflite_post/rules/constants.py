@@ -153,11 +153,22 @@ def fold_shape_operand(reshape: ComputedReshape) -> Tensor:
     return redo(reshape.op, {1: shape})
 
 
+class Multiple(Affine):
+    kinds = ("MUL",)
+
+
+class QuantizedShift(Affine):
+    kinds = ("ADD", "SUB")
+
+    def parse(self) -> bool:
+        return self.out.is_quantized and super().parse() and not self.scales
+
+
 @rule(Fidelity.ROUNDING)
-def fold_zero_product(product: Affine) -> Proposal | None:
+def fold_zero_product(product: Multiple) -> Proposal | None:
     """logistic(x) * zeros  =>  zeros, as where an unrolled LSTM gates its first state"""
     out = product.out
-    if product.op.kind != "MUL" or product.scale.any() or product.constant.shape != out.shape:
+    if product.constant.shape != out.shape or product.scale.any():
         return None
     if out.dtype.is_float:
         low, high = value_range(product.x)
@@ -168,11 +179,9 @@ def fold_zero_product(product: Affine) -> Proposal | None:
 
 
 @rule(Fidelity.LOSSY)
-def remove_quantized_zero_sum(total: Affine) -> Tensor | None:
+def remove_quantized_zero_sum(total: QuantizedShift) -> Tensor | None:
     """x + zeros, at the scale of x  =>  x"""
-    if not total.out.is_quantized or total.scales or total.shift.any():
-        return None
-    is_plain = total.activation == "NONE" and not total.widens
+    is_plain = not total.shift.any() and total.activation == "NONE" and not total.widens
     return total.x if is_plain and total.x.encoding == total.out.encoding else None
 
 

@@ -24,8 +24,8 @@ from tflite_post.rewrite import (
     rule,
 )
 from tflite_post.rewrite.build import can_spell
-from tflite_post.rules.formulas import factors, is_close, made_by, polynomial, ramps
-from tflite_post.rules.spelled_out import Product
+from tflite_post.rules.formulas import is_close, made_by, polynomial
+from tflite_post.rules.spelled_out import Product, gates
 from tflite_post.runtime.flex_kernels import list_difference
 
 _CAST_RESULTS = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
@@ -35,17 +35,12 @@ _UNCLEAR = "it is malformed, or the shape of an input is unknown"
 @rule(Fidelity.ROUNDING)
 def fuse_flex_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + FlexErf(x / sqrt(2)))  =>  gelu"""
-    number, tensors = factors(product.op)
-    if len(tensors) != 2 or not number:
-        return None
-    for x, gate in (tensors, tensors[::-1]):
-        for ramp in ramps(gate, number):
-            erf = made_by(ramp.x, flex.ERF)
-            if not erf or not Interval(0, 1).within(ramp.bounds):
-                continue
-            is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
-            if is_gate and is_close(polynomial(erf.input(0), x), (math.sqrt(0.5), 0)):
-                return emit("GELU", x, approximate=False)
+    for x, _, ramp in gates(product):
+        if not (erf := made_by(ramp.x, flex.ERF)) or not Interval(0, 1).within(ramp.bounds):
+            continue
+        is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
+        if is_gate and is_close(polynomial(erf.input(0), x), (math.sqrt(0.5), 0)):
+            return emit("GELU", x, approximate=False)
     return None
 
 

@@ -86,18 +86,19 @@ class Total(Reduction):
         return None if -1 in sizes else math.prod(sizes)
 
 
-def _gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
+def gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
     """Each way to read a product as `x * gate`, with the gate as a ramp."""
     number, tensors = factors(product.op)
     if number and len(tensors) == 2:
         for x, gate in (tensors, tensors[::-1]):
-            yield from ((x, gate, ramp) for ramp in ramps(gate, number))
+            if len(x.readers) > 1:  # the gate depends on it too
+                yield from ((x, gate, ramp) for ramp in ramps(gate, number))
 
 
 @rule(Fidelity.ROUNDING)
 def fuse_hard_swish(product: Product) -> Tensor | None:
     """x * relu6(x + 3) / 6  =>  hard_swish"""
-    for x, gate, ramp in _gates(product):
+    for x, gate, ramp in gates(product):
         if ramp.x is x and is_close((ramp.slope, ramp.offset, *ramp.bounds), (1 / 6, 0.5, 0, 1)):
             require_unshared(gate)  # or it would be computed twice
             return emit("HARD_SWISH", x)
@@ -107,7 +108,7 @@ def fuse_hard_swish(product: Product) -> Tensor | None:
 @rule(Fidelity.ROUNDING)
 def fuse_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + tanh(0.798 * (x + 0.0447 * x**3)))  =>  gelu"""
-    for x, gate, ramp in _gates(product):
+    for x, gate, ramp in gates(product):
         if not (tanh := made_by(ramp.x, "TANH")) or not Interval(0, 1).within(ramp.bounds):
             continue
         is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
