@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from tflite_post.ir import Graph, Op, Shape, Tensor
-from tflite_post.rewrite.rule import DeclinedError, Proposal, require
+from tflite_post.rewrite.guards import DeclinedError, require
+from tflite_post.rewrite.rule import Proposal
 
 _CIRCULAR = "the new value depends on the one that it replaces"
 
@@ -70,7 +71,7 @@ class Change:
                 raise DeclinedError(_CIRCULAR) from None
 
     def _find_old(self) -> None:
-        readers_lost: Counter[Tensor] = Counter()
+        readers_lost: dict[Tensor, int] = defaultdict(int)
 
         def is_unread(tensor: Tensor) -> bool:
             return tensor not in self._kept and readers_lost[tensor] == len(tensor.readers)

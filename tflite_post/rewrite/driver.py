@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from types import MappingProxyType
@@ -13,20 +13,13 @@ import numpy as np
 from tflite_post.analysis.inference import analyze, refresh
 from tflite_post.analysis.targets import Target, one_of_each_sort
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.rewrite.agenda import Agenda
 from tflite_post.rewrite.change import Change
+from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.ledger import Ledger
-from tflite_post.rewrite.rule import (
-    DeclinedError,
-    Fidelity,
-    GraphPass,
-    LocalRule,
-    Proposal,
-    Refusal,
-    Rule,
-    require,
-)
+from tflite_post.rewrite.pattern import Matcher
+from tflite_post.rewrite.rule import Fidelity, GraphPass, LocalRule, Proposal, Refusal, Rule
 from tflite_post.rewrite.sensitivity import Sensitivity
-from tflite_post.rewrite.view import View
 
 _MOST_REWRITES_PER_OP = 50
 _NEIGHBOURS = 8  # beyond so many, a tensor's readers wait for the next sweep
@@ -83,7 +76,7 @@ def rewrite(model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> No
 class _Driver:
     def __init__(self, model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> None:
         self.model, self.policy, self.log = model, policy, log
-        self.ledger = Ledger(model)
+        self.ledger, self.agenda = Ledger(model), Agenda()
         self.sensitivity: Sensitivity | None = None
         self.rewrites_left = _MOST_REWRITES_PER_OP * (1 + sum(1 for _ in model.ops()))
         self.declined: dict[Rule | None, list[tuple[str, Refusal]]] = {}
@@ -91,11 +84,7 @@ class _Driver:
         passes = [rule for rule in rules if isinstance(rule, GraphPass)]
         # None stands for the local rules. The order is the same whatever is left out.
         self.stages = [s for s in (*passes[:1], None, *passes[1:]) if s is None or s in active]
-        self.by_root: dict[str, list[LocalRule]] = defaultdict(list)
-        for rule in active:
-            if isinstance(rule, LocalRule):
-                for kind in rule.pattern[-1].kinds:
-                    self.by_root[kind].append(rule)
+        self.matcher = Matcher({r: r.pattern for r in active if isinstance(r, LocalRule)})
 
     def run(self) -> None:
         """Take the stages in turn, until each has had a look and none changed anything."""
@@ -112,6 +101,7 @@ class _Driver:
                     graph.sort()
                 if any(op.options.graphs for op in self.model.ops()):
                     analyze(self.model)
+                    self.agenda = Agenda()
         self.log.declined = [entry for entries in self.declined.values() for entry in entries]
 
     def run_pass(self, rule: GraphPass, graph: Graph) -> None:
@@ -125,7 +115,7 @@ class _Driver:
 
     def sweep(self, graph: Graph) -> None:
         """Visit each op in order, and at once again those around a change."""
-        for first in list(graph.ops):
+        for first in filter(self.agenda.is_due, list(graph.ops)):
             pending = [first]
             while pending:
                 op = pending.pop()
@@ -133,21 +123,15 @@ class _Driver:
                     pending += self.visit(graph, op)
 
     def visit(self, graph: Graph, op: Op) -> list[Op]:
-        roots: dict[type[View], View | None] = {}
-        feeding = {tensor.producer.kind for tensor in op.inputs if tensor and tensor.producer}
-        for rule in self.by_root.get(op.kind, ()):
-            pattern = rule.pattern
-            if len(pattern) > 1 and feeding.isdisjoint(pattern[-2].kinds):
-                continue
-            if pattern[-1] not in roots:
-                roots[pattern[-1]] = pattern[-1].of(op)
-            root = roots[pattern[-1]]
-            for views in rule.chains((root,)) if root else ():
-                try:
-                    if proposal := rule.propose(views):
-                        return self.apply(rule, graph, proposal)
-                except DeclinedError as reason:
-                    self.refusals.append((rule.name, Refusal(op, str(reason))))
+        refused = len(self.refusals)
+        for rule, match in self.matcher.matches(op):
+            try:
+                if proposal := rule.propose(op, match):
+                    return self.apply(rule, graph, proposal)
+            except DeclinedError as reason:
+                self.refusals.append((rule.name, Refusal(op, str(reason))))
+        if len(self.refusals) == refused:  # the cause of a refusal may lie anywhere
+            self.agenda.settle(op)
         return []
 
     def apply(self, rule: Rule, graph: Graph, proposal: Proposal) -> list[Op]:
@@ -163,6 +147,8 @@ class _Driver:
             raise RuntimeError(f"the rules go in a circle, {rule.name} among them")
 
         holders = change.commit()
+        read = (t for op in (*change.old_ops, *change.new_ops) for t in op.operands)
+        self.agenda.touch([*holders, *(tensor for tensor in read if not tensor.is_constant)])
         self.ledger.record(change.new_tensors, change.old_tensors)
         self.log.record(rule.name, fidelity, graph, [change.site, *change.old_ops])
         # Either side may take the other's readers.

@@ -12,12 +12,14 @@ from tflite_post.ir import Array, Op, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
+    Trail,
     View,
     constant_value,
     emit,
     require,
     require_unshared,
     rule,
+    trails,
 )
 from tflite_post.rules.formulas import (
     HINGED,
@@ -29,16 +31,7 @@ from tflite_post.rules.formulas import (
     polynomial,
     ramps,
 )
-from tflite_post.views import (
-    Affine,
-    Binary,
-    Clamp,
-    Reduction,
-    Reshape,
-    keeps_shape,
-    trails,
-    uniform,
-)
+from tflite_post.views import Affine, Binary, Clamp, Reduction, Reshape, keeps_shape, uniform
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0.044715, 0, 1, 0])
 _L2_KERNEL_FLOOR = 1e-6  # the least norm that L2_NORMALIZATION divides by
@@ -57,6 +50,13 @@ class Product(Formula):
     kinds = ("MUL", "DIV")
 
 
+class Factor(Affine):
+    kinds = Product.kinds
+
+    def parse(self) -> bool:
+        return made_by(self.out, self.op.kind) is not None and super().parse()
+
+
 class Quotient(Formula):
     kinds = ("DIV",)
 
@@ -69,8 +69,7 @@ class Branches(Formula):
     kinds = ("ADD", "SUB", "MAXIMUM", "MINIMUM")
 
     def parse(self) -> bool:
-        is_computed = not any(tensor.is_constant for tensor in self.op.operands)
-        return is_computed and super().parse()
+        return not (self.op.input(1).is_constant or self.x.is_constant) and super().parse()
 
 
 class Choice(Formula):
@@ -87,18 +86,19 @@ class Total(Reduction):
         return None if -1 in sizes else math.prod(sizes)
 
 
-def _gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
+def gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
     """Each way to read a product as `x * gate`, with the gate as a ramp."""
     number, tensors = factors(product.op)
     if number and len(tensors) == 2:
         for x, gate in (tensors, tensors[::-1]):
-            yield from ((x, gate, ramp) for ramp in ramps(gate, number))
+            if len(x.readers) > 1:  # the gate depends on it too
+                yield from ((x, gate, ramp) for ramp in ramps(gate, number))
 
 
 @rule(Fidelity.ROUNDING)
 def fuse_hard_swish(product: Product) -> Tensor | None:
     """x * relu6(x + 3) / 6  =>  hard_swish"""
-    for x, gate, ramp in _gates(product):
+    for x, gate, ramp in gates(product):
         if ramp.x is x and is_close((ramp.slope, ramp.offset, *ramp.bounds), (1 / 6, 0.5, 0, 1)):
             require_unshared(gate)  # or it would be computed twice
             return emit("HARD_SWISH", x)
@@ -108,7 +108,7 @@ def fuse_hard_swish(product: Product) -> Tensor | None:
 @rule(Fidelity.ROUNDING)
 def fuse_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + tanh(0.798 * (x + 0.0447 * x**3)))  =>  gelu"""
-    for x, gate, ramp in _gates(product):
+    for x, gate, ramp in gates(product):
         if not (tanh := made_by(ramp.x, "TANH")) or not Interval(0, 1).within(ramp.bounds):
             continue
         is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
@@ -298,17 +298,13 @@ def _as_difference(tensor: Tensor) -> list[Tensor] | None:
 
 
 @rule(Fidelity.ROUNDING)
-def fuse_mean(product: Product) -> Tensor | None:
+def fuse_mean(total: Total, trail: Trail[Reshape], scale: Factor) -> Tensor | None:
     """sum(x) / n  =>  mean"""
-    scale = Affine.of(product.op)
-    if not scale or scale.widens or not (factor := uniform(scale.scale)):
+    factor = uniform(scale.scale)
+    if not (factor and total.count and is_close(factor * total.count, 1.0)) or scale.widens:
         return None
-    for trail in trails(scale.x, Reshape):
-        total = Total.behind(trail.source)
-        if total and total.count and is_close(factor * total.count, 1.0):
-            trail.require_unshared()
-            return trail.replay(emit("MEAN", *total.op.operands, keep_dims=total.keeps_axes))
-    return None
+    trail.require_unshared()
+    return trail.replay(emit("MEAN", *total.op.operands, keep_dims=total.keeps_axes))
 
 
 @rule(Fidelity.ROUNDING)
