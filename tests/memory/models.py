@@ -146,5 +146,22 @@ class _Steps:
         if x.nbytes > 40_000:
             return x
         size = [x.shape[1] * self.random.randint(1, 4), x.shape[2] + self.random.randint(0, 3)]
+        kinds = ["RESIZE_NEAREST_NEIGHBOR"] + ["RESIZE_BILINEAR"] * (x.dtype.bits != 16)
+        is_centred = self.random.random() < 0.5
+        return self.net.op(self.random.choice(kinds), x, size, half_pixel_centers=is_centred)
 
-        return self.net.resize_nearest_neighbor(x, size)
+    def deconv(self, x):
+        batch, height, width, depth = x.shape
+        if x.nbytes > 40_000 or batch == -1:
+            return x
+        kernel, stride = self.random.choices(range(1, 6), k=2), self.random.randint(1, 3)
+        is_same = self.random.random() < 0.7
+        extra = [0 if is_same else max(k - stride, 0) for k in kernel]
+        shape = [batch, height * stride + extra[0], width * stride + extra[1], 8]
+        weights, bias = self.net.parameters(x, (8, *kernel, depth), 0)
+        options = {"padding": int(not is_same), "stride_h": stride, "stride_w": stride}
+        return self.net.transpose_conv(shape, weights, x, bias, like=x, **options)
+
+    def shuffle(self, x):
+        fits = x.shape[3] % 4 == 0 and x.dtype.bits != 16
+        return self.net.depth_to_space(x, block_size=2) if fits else x

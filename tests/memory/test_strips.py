@@ -1,8 +1,14 @@
+from itertools import product
+
 import pytest
 
 from tests import oracle
-from tests.memory.models import has_plan, random_model, shrunk
+from tests.memory.models import has_plan, micro_outputs, random_model, shrunk
 from tests.nets import Net
+from tflite_post.analysis.versions import required_version
+from tflite_post.ir import Padding
+from tflite_post.memory.layers import as_layer
+from tflite_post.memory.strips import in_strips
 from tflite_post.rules import RULES
 
 TARGETS = [{}, {"target": "micro"}]
@@ -36,3 +42,46 @@ def test_more_strips_than_one_concatenation_takes(target):
     net = Net("int8", (1, 224, 64, 1))
     result = shrunk(net.bytes(net.conv(net.conv(net.x, 64, 1), 1, 1)), min_arena=True, **target)
     assert oracle.op_names(result).count("CONV_2D") > 2 * 10
+
+
+def assert_every_split_keeps_every_bit(net, y):
+    original = net.bytes(y)
+    layer = as_layer(y.producer)
+    for count in (2, 3, 5):
+        for op in list(net.graph.ops):
+            net.graph.remove(op)
+        for op in in_strips([layer], [y], count, slice_first=False):
+            op.version = required_version(op)
+            net.graph.add(op)
+        assert micro_outputs(split := net.bytes(y)) == micro_outputs(original)
+        oracle.assert_same_outputs(original, split, "exact")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("stride", [1, 2, 3, 4])
+def test_strips_of_a_transposed_convolution(dtype, stride):
+    same = [(kernel, Padding.SAME) for kernel in range(1, 8)]
+    valid = [(kernel, Padding.VALID) for kernel in range(1, stride + 1)]
+    for (kernel, padding), height in product(same + valid, (7, 12)):
+        net = Net(dtype, (1, height, 5, 3))
+        weights, bias = net.parameters(net.x, (4, kernel, kernel, 3), 0)
+        shape = [1, height * stride, 5 * stride, 4]
+        options = {"padding": padding.value, "stride_h": stride, "stride_w": stride}
+        y = net.transpose_conv(shape, weights, net.x, bias, **options)
+        assert_every_split_keeps_every_bit(net, y)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+@pytest.mark.parametrize("kind", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
+def test_strips_of_a_resize(dtype, kind):
+    for factor, is_centred, width in product((1, 2, 4, 8), (False, True), (7, 10, 40)):
+        net = Net(dtype, (1, 7, 5, 11))
+        y = net.op(kind, net.x, [7 * factor, width], half_pixel_centers=is_centred)
+        assert_every_split_keeps_every_bit(net, y)
+
+
+def test_a_decoder_needs_a_third_of_its_arena():
+    net = Net("int8", (1, 16, 16, 8))
+    y = net.depth_to_space(net.deconv(net.resize_bilinear(net.x, [32, 32]), 16), block_size=2)
+    arena = shrunk(net.bytes(net.conv(y, 1, 1)), min_arena=True).report.arena
+    assert arena.after < arena.before / 3

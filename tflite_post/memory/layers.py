@@ -153,20 +153,27 @@ class _Padded(Layer):
 
 
 class _Upsampled(Layer):
-    def __init__(self, op: Op) -> None:
-        super().__init__(op, [op.input(0)])
+    """Each row becomes several, which may also depend on a `reach` of rows around them."""
+
+    def __init__(self, op: Op, reach: tuple[int, int] = (0, 0)) -> None:
+        super().__init__(op, [op.input(kinds.data_position(op.kind))])
         self.factor = height_of(op.out) // self.height
+        self.above, self.below = reach  # in rows of the result
 
     def needs(self, rows: Rows) -> Rows:
-        return Rows(rows.start // self.factor, -(-rows.stop // self.factor))
+        start, stop = rows.start - self.above, rows.stop + self.below
+        return Rows(max(start // self.factor, 0), min(-(-stop // self.factor), self.height))
 
     def gives(self, rows: Rows) -> Rows:
         return Rows(*(end * self.factor for end in self.needs(rows)))
 
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
-        return redo(
-            self.op, {0: parts[0], 1: [self.gives(rows).height, (self.op.out.shape or ())[2]]}
-        )
+        op, height = self.op, self.gives(rows).height
+        if op.kind == "TRANSPOSE_CONV":
+            batch, _, *rest = ints(op.input(0)) or ()
+            return redo(op, {0: [batch, height, *rest], 2: parts[0]})
+        size = {1: [height, (op.out.shape or ())[2]]} if op.kind in kinds.RESIZES else {}
+        return redo(op, {0: parts[0], **size})
 
 
 class _Narrowed(Layer):
@@ -185,7 +192,7 @@ def as_layer(op: Op) -> Layer | None:
     """None for an op that has to see all rows, or whose results could change in a strip."""
     if op.is_opaque or not op.outputs or not all(map(_is_image, op.outputs)):
         return None
-    layer = _row_by_row(op) or _across_rows(op)
+    layer = _row_by_row(op) or _across_rows(op) or _upsampled(op)
     return layer if layer and all(map(_is_image, layer.sources)) else None
 
 
@@ -250,7 +257,27 @@ def _across_rows(op: Op) -> Layer | None:
         return _Window(op, conv.spans) if conv and not conv.is_hybrid else None
     if (pad := Pad.of(op)) and (op.kind != "MIRROR_PAD" or pad.amounts[ROW_AXIS] == (0, 0)):
         return _Padded(pad)
-    if op.kind == "RESIZE_NEAREST_NEIGHBOR" and not op.options["align_corners"]:
-        is_exact = height_of(op.out) / height_of(op.input(0)) in (1, 2, 4, 8)
-        return _Upsampled(op) if is_exact else None
+    return None
+
+
+def _upsampled(op: Op) -> Layer | None:
+    x = op.optional_input(kinds.data_position(op.kind))
+    if x is None or not _is_image(x):
+        return None
+    factor = height_of(op.out) / height_of(x)
+    if op.kind == "DEPTH_TO_SPACE":
+        return _Upsampled(op)
+    if op.kind == "TRANSPOSE_CONV" and factor == op.options["stride_h"]:
+        conv = Convolution.of(op)
+        # As for CONV_2D, only integers are summed alike at every size.
+        if not (conv and x.is_quantized and ints(op.input(0))):
+            return None
+        is_even = op.options["padding"] == Padding.SAME or conv.spans[0] <= factor
+        top, bottom = same_padding(height_of(op.out), conv.spans[0], int(factor))
+        return _Upsampled(op, (bottom, top)) if is_even else None
+    # With other factors, the place from which a row is taken is rounded.
+    if op.kind in kinds.RESIZES and factor in (1, 2, 4, 8) and not op.options["align_corners"]:
+        blend = int(factor) * (op.kind == "RESIZE_BILINEAR")
+        above = blend // 2 * op.options["half_pixel_centers"]
+        return _Upsampled(op, (above, blend - above))
     return None

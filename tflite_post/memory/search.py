@@ -16,7 +16,7 @@ import numpy as np
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.memory.layers import Layer, Rows, as_layer, height_of
-from tflite_post.memory.lifetimes import arena_bytes, lifetimes, profile
+from tflite_post.memory.lifetimes import arena_bytes, lifetimes, profile, scratch_bytes
 from tflite_post.memory.persistent import TENSOR, op_bytes
 from tflite_post.memory.sharing import overwritable
 from tflite_post.memory.strips import wanted_of
@@ -157,6 +157,7 @@ class Search:
         written = sum(_bytes(tensor, layer.gives(rows)) for tensor in layer.op.outputs)
         if layer.pads:
             written = max(written, _bytes(layer.sources[0], taken) * 21 // 20)
+        written += scratch_bytes(layer.op) * layer.gives(rows).height // height_of(layer.op.out)
         live = sum(_bytes(tensor, held) for tensor, held in needed.items())
         return live + written * (not (self.shares and is_freed))
 
