@@ -20,12 +20,12 @@ def is_split(result):
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=str)
-@pytest.mark.parametrize("first_seed", range(0, 60, 20))
+@pytest.mark.parametrize("first_seed", range(0, 60, 12))
 def test_random_models_keep_every_bit(first_seed, target):
     options = {"min_arena": True, "no_validate": True, "skip": NO_RULES, **target}
-    results = [shrunk(random_model(first_seed + n), **options) for n in range(20)]
+    results = [shrunk(random_model(first_seed + n), **options) for n in range(12)]
     assert {result.report.fidelity for result in results} == {"exact"}
-    assert sum(map(is_split, results)) >= 5
+    assert sum(map(is_split, results)) >= 3
     assert any(map(has_plan, results)) == bool(target)
 
 
@@ -53,7 +53,8 @@ def assert_every_split_keeps_every_bit(net, y):
         for op in in_strips([layer], [y], count, slice_first=False):
             op.version = required_version(op)
             net.graph.add(op)
-        assert micro_outputs(split := net.bytes(y)) == micro_outputs(original)
+        split = net.bytes(y)
+        assert micro_outputs(split) == micro_outputs(original)
         oracle.assert_same_outputs(original, split, "exact")
 
 

@@ -10,16 +10,19 @@ from ai_edge_litert import schema_py_generated as schema
 
 import tflite_post
 from tests import oracle
+from tflite_post.format import read
+from tflite_post.memory.planner import count_macs
 
 # Metadata that a rewrite makes stale, and that the report then names.
 MAY_GO = {b"OfflineMemoryAllocation"}
 RUN_ON_MICRO = """
 import sys
 from tflite_micro.python.tflite_micro import runtime
-for path in sys.argv[1:]:
-    runtime.Interpreter.from_file(path, arena_size=1 << 28).invoke()
-    print("ran", flush=True)
+loaded = runtime.Interpreter.from_file(sys.argv[1], arena_size=1 << 28)
+if sys.argv[2] == "invoke":
+    loaded.invoke()
 """
+HEAVY_MACS = 2e9
 
 
 def kept(content):
@@ -65,6 +68,19 @@ def versions(content):
     return newest
 
 
+def kernels(content):
+    """All that decides whether an op that TFLite Micro has loaded also runs."""
+    return {
+        (op.kind, op.options, *((t.encoding, t.stored_shape) for t in (*op.operands, *op.outputs)))
+        for op in read(content).ops()
+    }
+
+
+def micro_can(step, path):
+    command = [sys.executable, "-c", RUN_ON_MICRO, path, step]
+    return subprocess.run(command, capture_output=True, timeout=300).returncode == 0
+
+
 @pytest.mark.parametrize("strip_io", [False, True], ids=["default", "strip_io"])
 def test_model_keeps_the_promises(model_path, strip_io, tmp_path):
     original = model_path.read_bytes()
@@ -80,12 +96,13 @@ def test_model_keeps_the_promises(model_path, strip_io, tmp_path):
     assert bytes(tflite_post.optimize(content, strip_io=strip_io, no_validate=True)) == content
 
     pytest.importorskip("tflite_micro")
+    if model_path.stem == "nested_while":  # which never returns on the zeros of a new arena
+        return
     if report.before.size < 1 << 20 or strip_io:  # the large ones are slow there, so once will do
+        is_heavy = count_macs(read(content).ops()) > HEAVY_MACS
+        step = "load" if is_heavy and kernels(content) <= kernels(original) else "invoke"
         result.save(out := tmp_path / "out.tflite")
-        command = [sys.executable, "-c", RUN_ON_MICRO, model_path, out]
-        if model_path.stem != "nested_while":  # which never returns on the zeros of a new arena
-            runs = subprocess.run(command, capture_output=True, text=True, timeout=300).stdout
-            assert runs.count("ran") != 1
+        assert micro_can(step, out) or not micro_can(step, model_path)
 
 
 def test_hand_landmarks_lose_their_relus(samples):

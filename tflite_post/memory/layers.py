@@ -170,8 +170,9 @@ class _Upsampled(Layer):
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
         op, height = self.op, self.gives(rows).height
         if op.kind == "TRANSPOSE_CONV":
-            batch, _, *rest = ints(op.input(0)) or ()
-            return redo(op, {0: [batch, height, *rest], 2: parts[0]})
+            shape = [*(ints(op.input(0)) or ())]
+            shape[ROW_AXIS] = height
+            return redo(op, {0: shape, 2: parts[0]})
         size = {1: [height, (op.out.shape or ())[2]]} if op.kind in kinds.RESIZES else {}
         return redo(op, {0: parts[0], **size})
 
