@@ -324,3 +324,20 @@ def test_the_mean_of_centred_values_is_only_rounding_error():
 
     assert compare(centred_mean(None), centred_mean(0.0)).verdict == "within tolerance"
     assert not compare(centred_mean(None), centred_mean(1e-4))
+
+
+def test_a_saturation_is_excused_where_the_models_reshape_at_different_places():
+    def model(saturates):
+        net = Net("int8", (1, 1, 6, 4))
+        wide = encoding("int8", 0.2)
+        if saturates:
+            flat = net.reshape(net.add(net.x, net.x, like=net.x), [1, 6, 4])
+            flat = net.quantize(flat, scale=0.2)
+            image = net.reshape(flat, [1, 1, 6, 4])
+        else:
+            image = net.add(net.x, net.x, like=wide)
+            flat = net.reshape(image, [1, 6, 4])
+        flat.name, image.name = "flat", "image"
+        return net.bytes(flat, image)
+
+    assert compare(model(True), model(False), lossy=True).verdict == "within tolerance"

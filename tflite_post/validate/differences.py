@@ -46,6 +46,7 @@ class Differences:
         self.pair, self.graphs, self.default = pair, graphs, default
         self.anchors_b: Collection[Tensor] = {*pair.twins, *pair.b.inputs}
         self.anchors_a: Collection[Tensor] = {*pair.twins.values(), *pair.a.inputs}
+        self._rank_of_twin = {a: self._rank(b) for b, a in pair.twins.items()}
         self.stretches: list[Stretch] = []
         self.changed: list[Op] = []
         self.faults: list[str] = []
@@ -142,11 +143,18 @@ class Differences:
         """Unless it is `primary`, an end that both graphs have is taken as given."""
         ops_a = _cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
         ops_b = _cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
+        # The result may compute from `b` what the original computes `a` from, as with a reshape.
+        for start in [t for op in ops_a for t in op.operands]:
+            if ops_b and self._rank_of_twin.get(start, -1) > self._rank(b):
+                ops_a = list(dict.fromkeys([*ops_a, *_cone(start, self.anchors_a)]))
         stretch = Stretch(a, ops_a, b, ops_b)
         rules = self._rules(ops_a)
         stretch.rules = sorted({name for name, _ in rules})
         stretch.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
         self.stretches.append(stretch)
+
+    def _rank(self, b: Tensor) -> int:
+        return self.pair.b.ops[b.producer] if b.producer else -1
 
     def _rules(self, ops: Iterable[Op]) -> set[tuple[str, Fidelity]]:
         touched = self.pair.touched or {}
