@@ -193,7 +193,7 @@ class _Vandal:
             op.options = op.options.replace(**{field: self.altered(old, _INTEGERS)})
 
     def inputs(self, op):
-        op.inputs = self.altered(op.inputs, [None, None, *self.tensors])
+        op.inputs = [*self.altered(op.inputs, [None, None, *self.tensors])]
 
     def outputs(self, op):
-        op.outputs = self.altered(op.outputs, [self.pick(self.tensors).like((1,))])
+        op.outputs = [*self.altered(op.outputs, [self.pick(self.tensors).like((1,))])]

@@ -51,7 +51,7 @@ class Net:
                 or f"{kind.lower()}{len(self.graph.ops)}" + f":{position}" * bool(position)
             )
         self.graph.add(op)
-        return results if outputs else results[0]
+        return tuple(results) if outputs else results[0]
 
     def __getattr__(self, name):
         def method(*operands, **options):

@@ -333,7 +333,7 @@ def node_with(name, **attributes):
 
 def with_operand(name, value):
     def damage(op):
-        op.kind, op.inputs = PREFIX + name, (*op.inputs, Tensor.constant(as_array(value)))
+        op.kind, op.inputs = PREFIX + name, [*op.inputs, Tensor.constant(as_array(value))]
 
     return damage
 

@@ -30,16 +30,21 @@ def chain(net, layers):
 
 
 def readers(net, layers):
-    """Every layer reads one tensor."""
+    """Every layer reads one tensor, and one op reads them all."""
     return net.add_n(*(layer(net, net.x) for _ in range(layers)))
 
 
+def twins(net, layers):
+    """The same with equal ops, which all merge."""
+    return net.add_n(*(net.relu(net.x) for _ in range(5 * layers)))
+
+
 def outputs(net, layers):
-    """The same, and each gives an output."""
+    """Every layer reads one tensor, and gives an output."""
     return [layer(net, net.x) for _ in range(layers)]
 
 
-SHAPES = {shape.__name__: shape for shape in (chain, readers, outputs)}
+SHAPES = {shape.__name__: shape for shape in (chain, readers, twins, outputs)}
 
 
 def build(path, shape, ops):

@@ -29,7 +29,7 @@ def test_ops_that_are_tied_keep_their_order(tie):
         state = Tensor(net.x.dtype, (1,), net.x.quant)
         state.is_variable = True
         for op in ops:
-            op.inputs = (*op.inputs, state)
+            op.inputs.append(state)
     if tie == "control edges":
         graph.control_edges = [(ops[n], ops[n + 1]) for n in range(len(ops) - 1)]
     assert (leanest_order(graph) == ops) == (tie != "nothing")

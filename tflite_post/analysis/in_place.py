@@ -37,7 +37,7 @@ def overwrites(graph: Graph) -> Iterator[list[Op]]:
         owner, last = shared.get(x) or (x, op)
         if op.kind in _VIEWING:
             shared[op.out] = owner, max(last, last_reader(x), key=ranks.__getitem__)
-        elif _uses(owner) == 1:
+        elif _is_read_once(owner):
             shared[op.out] = owner, op
             if ranks[last] > ranks[op]:
                 yield [op, last, *filter(None, [owner.producer])]
@@ -51,16 +51,11 @@ def _shared_input(graph: Graph, op: Op) -> Tensor | None:
         if (
             x
             and x.producer
-            and (op.kind in _VIEWING or (_uses(x) == 1 and x.nbytes == op.out.nbytes))
+            and (op.kind in _VIEWING or (_is_read_once(x) and x.nbytes == op.out.nbytes))
         ):
             return x
     return None
 
 
-def _uses(tensor: Tensor) -> int:
-    reader = next(iter(tensor.readers))
-    return (
-        len(tensor.readers)
-        if len(tensor.readers) > 1 or not isinstance(reader, Op)
-        else reader.inputs.count(tensor)
-    )
+def _is_read_once(tensor: Tensor) -> bool:
+    return len(tensor.readers) == 1 and all(len(uses) < 2 for uses in tensor.readers.values())

@@ -155,7 +155,7 @@ def _free(tensor: Tensor) -> None:
     if op := tensor.producer:
         spare = tensor.like(tensor.shape)
         spare.declared, spare.producer = tensor.declared, op
-        op.outputs = tuple(spare if output is tensor else output for output in op.outputs)
+        op.outputs = [spare if output is tensor else output for output in op.outputs]
         tensor.producer = tensor.entries = None  # the caller may give it any value
     if tensor.shape is not None and tensor.declared and tensor.declared.claim != tensor.shape:
         tensor.declared = Declared.of(tensor.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class DType(IntEnum):
 
     @classmethod
     def of(cls, array: np.ndarray[Any, Any]) -> DType:
-        return cls[array.dtype.name.upper()]
+        return _by_numpy(array.dtype)
 
     @cached_property
     def label(self) -> str:
@@ -78,6 +78,11 @@ class DType(IntEnum):
             low = 0 if self.label[0] == "u" else -(2 ** (self.bits - 1))
             return low, low + 2**self.bits - 1
         return (0, 1) if self is DType.BOOL else (-np.inf, np.inf)
+
+
+@cache
+def _by_numpy(dtype: np.dtype[Any]) -> DType:
+    return DType[dtype.name.upper()]  # numpy builds that name anew each time
 
 
 _BITS = {

@@ -33,9 +33,9 @@ class Graph:
 
     def add(self, op: Op, rank: int | None = None) -> None:
         self.ops[op] = len(self.ops) if rank is None else rank
-        for tensor in op.inputs:
+        for position, tensor in enumerate(op.inputs):
             if tensor is not None:
-                tensor.readers[op] = None
+                tensor.readers.setdefault(op, []).append(position)
         for tensor in op.outputs:
             tensor.producer = op
         self.edits += 1
@@ -53,22 +53,23 @@ class Graph:
         for tensor in self.outputs:
             tensor.readers.pop(self, None)
         self.outputs = list(outputs)
-        for tensor in outputs:
-            tensor.readers[self] = None
+        for position, tensor in enumerate(outputs):
+            tensor.readers.setdefault(self, []).append(position)
         self.edits += 1
 
     def redirect(self, old: Tensor, new: Tensor) -> None:
         """Make every op that reads `old` read `new`. The graph's outputs stay."""
         for reader in [reader for reader in old.readers if isinstance(reader, Op)]:
-            reader.inputs = tuple([new if tensor is old else tensor for tensor in reader.inputs])
-            del old.readers[reader]
-            new.readers[reader] = None
+            positions = old.readers.pop(reader)
+            new.readers.setdefault(reader, []).extend(positions)
+            for position in positions:
+                reader.inputs[position] = new
         self.edits += 1
 
     def substitute(self, old: Tensor, new: Tensor) -> None:
         """Make the op that writes `old` write `new`, and its readers follow."""
         if (op := old.producer) is not None:
-            op.outputs = tuple(new if tensor is old else tensor for tensor in op.outputs)
+            op.outputs = [new if tensor is old else tensor for tensor in op.outputs]
             old.producer, new.producer = None, op
         self.redirect(old, new)
 

@@ -106,8 +106,8 @@ class Op:
         extras: OpExtras = _NO_EXTRAS,
     ) -> None:
         self.kind = kind
-        self.inputs = tuple(inputs)  # None is an optional input left out
-        self.outputs = tuple(outputs)
+        self.inputs = list(inputs)  # None is an optional input left out
+        self.outputs = list(outputs)
         self.options = options
         self.version = version
         self.extras = extras

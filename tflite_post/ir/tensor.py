@@ -166,8 +166,8 @@ class Tensor:
         self.origin: int | None = None  # which tensor of the file read has the same value
         self.order: tuple[int, ...] = ()  # if given, it is that tensor transposed by this
         self.producer: Op | None = None
-        # An ordered set. The graph reads its own outputs.
-        self.readers: dict[Op | Graph, None] = {}
+        # Each with the positions at which it reads. The graph reads its own outputs.
+        self.readers: dict[Op | Graph, list[int]] = {}
 
     @classmethod
     def constant(cls, value: Array, quant: Quant | None = None) -> Tensor:

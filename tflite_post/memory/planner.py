@@ -178,7 +178,7 @@ class Planner:
         layers = [layer for layer in search.layers[cut.start : cut.stop] if layer]
         ops = in_strips(layers, search.results(cut), cut.strips, slice_first=search.shares)
         for op in ops:
-            op.inputs = tuple(tensor and self._shared(tensor) for tensor in op.inputs)
+            op.inputs = [tensor and self._shared(tensor) for tensor in op.inputs]
             if op.origin is None:
                 op.version = required_version(op)
         declare_new_shapes(Graph.borrowing([], ops, []))

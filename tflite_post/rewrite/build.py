@@ -40,13 +40,13 @@ def emit(
 
 def emit_many(
     count: int, kind: str, *operands: Operand, like: Tensor | DType | None = None, **options: Any
-) -> tuple[Tensor, ...]:
+) -> list[Tensor]:
     op = Op(kind, [*map(as_tensor, operands)], (), options_for(kind, **options))
     like = op.input(data_position(kind)) if like is None else like
-    op.outputs = tuple(
+    op.outputs = [
         Tensor(like, None) if isinstance(like, DType) else like.like() for _ in range(count)
-    )
-    return finish(op).outputs
+    ]
+    return [*finish(op).outputs]
 
 
 def redo(

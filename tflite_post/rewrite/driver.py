@@ -66,7 +66,7 @@ def rewrite(model: Model, rules: Sequence[Rule], policy: Policy, log: Log) -> No
         if signature.graph not in tensor.readers
     }
     for tensor, graph in hidden.items():
-        tensor.readers[graph] = None
+        tensor.readers[graph] = []
     with np.errstate(all="ignore"):
         _Driver(model, rules, policy, log).run()
     for tensor, graph in hidden.items():

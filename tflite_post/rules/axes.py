@@ -94,7 +94,7 @@ def _allows(op: Op, order: Sequence[int]) -> bool:
 
 def permuted(
     op: Op, order: Sequence[int], moved: Callable[[Tensor], Tensor]
-) -> tuple[tuple[Tensor, ...], list[int]]:
+) -> tuple[list[Tensor], list[int]]:
     """The outputs of `op` in the new layout, and the order that they are transposed by."""
     inputs = _axis_operands(op, order)
     for at in range(len(op.inputs))[AXES[op.kind].data]:

@@ -156,7 +156,7 @@ class _Cut(NamedTuple):
     count_of_parts: int
     drops_axis: bool
 
-    def parts(self) -> tuple[Tensor, ...]:
+    def parts(self) -> list[Tensor]:
         x, axis, count, drops_axis = self
         if drops_axis:
             return emit_many(count, "UNPACK", x, num=count, axis=axis)
