@@ -62,6 +62,7 @@ def main():
         else:
             for name, count in outcome:
                 fired[name] += count
+    worker.pool.shutdown()
 
     for rule in RULES:
         print(f"{fired[rule.name]:7,}  {rule.name}")
