@@ -203,6 +203,11 @@ WIDENS = "the constant broadcasts the result to a larger shape"
         lambda n, x: n.neg(n.conv(x, weights=packed(n, [1, 2, 3, 4], [0.01] * 4))),
         "its weights have a zero point for each channel",
     ),
+    magnified_by_stages=Example(
+        lambda n, x: n.mul(n.mul(n.conv(x), 3), 6),
+        "fold_scale_into_conv: the result would move by too many steps",
+        "int8",
+    ),
     huge_bias=Example(
         lambda n, x: n.add(n.conv(x), 1e6, like=encoding("int8", 1e4)),
         "fold_bias_into_conv: the bias would overflow",

@@ -112,6 +112,12 @@ def unfolded(build, reason):
         lambda n, x: requantized(n, n.conv(x), encoding("int8", 0.001)),
         "the result would move by too many steps",
     ),
+    finer_by_stages=unfolded(
+        lambda n, x: requantized(
+            n, requantized(n, conv(n, x, 0.4, 0), encoding("int8", 0.1)), encoding("int8", 0.02)
+        ),
+        "the result would move by too many steps",
+    ),
     negative=unfolded(
         lambda n, x: requantized(n, conv(n, x, 0.1, 127)), "the op's range hides a clamp at zero"
     ),

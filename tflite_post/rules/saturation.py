@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.quantization import real_range
+from tflite_post.analysis.kinds import RELUS
+from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.analysis.ranges import REAL_BOUNDS
-from tflite_post.ir import Activation, Array, Tensor
+from tflite_post.ir import Activation, Array, Op, Tensor
 from tflite_post.rewrite import known, require
-from tflite_post.views import Activated
+from tflite_post.rewrite.trail import LONGEST
+from tflite_post.views import Activated, Affine, Reshape, Transpose
 
 _MOST_ERROR = 1 / 64  # of the result's range, which is 4 steps in 8 bits
+_MOST_SUMMED_ERROR = 1 / 40  # over several folds; the check allows a step more
+_RESCALING = RELUS | {"QUANTIZE"}
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
@@ -39,9 +43,22 @@ def merged_activation(
         commutes = (scale > 0).all() if present == "RELU" else (scale == 1).all()
         require(commutes and not shift.any(), f"it does not commute with the op's {present}")
     if producer.out.quant and result.is_quantized:
-        low, high = real_range(result)
-        error = np.abs(scale).max() * producer.out.quant.scale / 2
-        require(error <= _MOST_ERROR * (high - low), "the result would move by too many steps")
+        _require_small(np.abs(scale).max() * producer.out.quant.scale / 2, result)
     bounds = REAL_BOUNDS[present].clamped(REAL_BOUNDS[then])
     fitting = (name for name in Activation.__members__ if REAL_BOUNDS.get(name) == bounds)
     return known(next(fitting, None), "no fused activation has these bounds")
+
+
+def _require_small(error: float, tensor: Tensor) -> None:
+    """Also after each rescaling that follows: it may be folded next, and then errors add up."""
+    for share in (_MOST_ERROR, *[_MOST_SUMMED_ERROR] * LONGEST):
+        low, high = real_range(tensor)
+        require(error <= share * (high - low), "the result would move by too many steps")
+        op = next(iter(tensor.readers)) if len(tensor.readers) == 1 else None
+        if not (isinstance(op, Op) and tensor.quant and op.outputs and is_per_tensor(op.out)):
+            return
+        if (affine := Affine.of(op)) or op.kind in _RESCALING:
+            error = (error + tensor.quant.scale / 2) * (np.abs(affine.scale).max() if affine else 1)
+        elif not (Reshape.of(op) or Transpose.of(op)):
+            return
+        tensor = op.out
