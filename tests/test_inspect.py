@@ -5,9 +5,11 @@ import re
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import tflite_post
 from tests import oracle
+from tests.format.objects import CODE, Draft
 from tests.nets import Net
 from tests.random_graphs import random_case
 from tflite_post.cli import main
@@ -49,6 +51,16 @@ def test_json_has_each_fact(run):
         "TFLite Micro": {"float32 SIGN: TFLite Micro has no kernel for it": 1},
         "runtime 2.8.0": {"float32 SIGN: it needs runtime 2.11.0": 1},
     }
+
+
+def test_weights_in_other_files_are_a_reason_to_reject():
+    draft = Draft()
+    draft.output(CODE.SIN, [draft.input()])
+    draft.model.externalBufferGroups = [schema.ExternalBufferGroupT("weights.bin")]
+    draft.model.externalBuffers = [schema.ExternalBufferT(2**31 + 5, 0, 0, 16, "raw")]
+    inspection = tflite_post.inspect(draft.pack())
+    assert inspection.rejected["TFLite Micro"] == {"weights in other files: it cannot load them": 1}
+    assert not any("--target micro" in line for line in inspection.advice)
 
 
 def test_text_has_each_fact(run):

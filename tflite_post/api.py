@@ -21,6 +21,7 @@ from tflite_post.format.files import LARGE
 from tflite_post.ir import Model
 from tflite_post.options import CheckOptions, Options, Path, runtime_release
 from tflite_post.report import Comparison, Inspection, Report
+from tflite_post.report.destinations import require_place_for_page
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
 from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
@@ -56,21 +57,34 @@ class Result:
 def optimize(model: Source, **keywords: Any) -> Result:
     """Rewrite a model, and check that it still computes the same. `Options` has the keywords."""
     options = Options.parse(keywords)
+    require_place_for_page(options.html)
     if options.validate:
         sandbox.warm_up(CHECKER)
     with _opened(model) as original:
-        image, report, lineages = pipeline.transform(original, options)
+        image, report, lineages, *_ = pipeline.transform(original, options)
     if options.validate:
         report.check = _check(original, image, options, lineages, Fidelity.EXACT)
     report.present(options.json, options.html, model, (original, image))
     if report.check is not None and not report.check:
         cause = report.check.faults[0]
-        is_a_rule = any(rule.name in cause for rule in options.catalogue)
-        way_out = " --skip leaves a rule out." * is_a_rule
+        way_out = _way_out(cause, report, options)
         raise MismatchError(
             f"the result failed its check, so nothing was written. {cause}{way_out}", report
         )
     return Result(image, report)
+
+
+def _way_out(cause: str, report: Report, options: Options) -> str:
+    words = set(re.findall(r"\w+", cause))
+    ways = []
+    if any(name in words and fidelity == "lossy" for name, fidelity, _ in report.fired):
+        ways.append(
+            " A lossy step lost more than usual: --rtol, or --steps for a quantized tensor, "
+            "accepts that, and --data measures it on your own inputs."
+        )
+    if any(rule.name in words for rule in options.catalogue):
+        ways.append(" --skip leaves a rule out.")
+    return "".join(ways)
 
 
 def compare(a: Source, b: Source, **keywords: Any) -> Comparison:
@@ -94,6 +108,7 @@ def inspect(
     """Describe a model, with what TFLite Micro and `runtime` would reject of it."""
     from tflite_post.advice import advise
 
+    require_place_for_page(html)
     release, (image, parsed) = runtime_release(runtime), _read(model)
     for graph in parsed.graphs:
         graph.sort()

@@ -49,7 +49,7 @@ def test_writes_to_a_file_the_model_itself_or_a_folder(command, out, path):
         ("optimize in/bad.tflite -o out", 2, "in/bad.tflite: "),
         ("optimize absent -o out", 2, "absent: cannot be read"),
         ("optimize in/a.tflite -o out --output-type out0=int8", 1, "cannot become int8"),
-        ("optimize in/a.tflite -o absent/out", 1, "cannot write absent/out"),
+        ("optimize in/a.tflite -o absent/out --outputs absent", 1, "cannot write absent/out"),
         ("optimize in -o new --skip absent", 2, "there is no rule 'absent'"),
         ("optimize in -o out", 1, "cannot make the folder out"),
         ("optimize in in/a.tflite -o new", 2, "would overwrite each other"),

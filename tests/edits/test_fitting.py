@@ -190,7 +190,7 @@ def test_weights_too_uneven_for_one_scale_become_float():
 
 DYNAMIC = (-1, *FIVE_AXES[1:])
 NO_KERNEL = "TFLite Micro has no kernel for"
-NEEDS_LOSSY = "its equivalent could move a quantized value, which --lossy allows."
+NEEDS_LOSSY = "its equivalent rounds differently, which --lossy allows."
 NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives."
 
 
@@ -207,8 +207,23 @@ NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape 
             MICRO,
             f"CONV_3D (2 ops): {NO_KERNEL} it. float32 SIGN (1 op): {NO_KERNEL} it.",
         ),
-        (PER_CHANNEL_FC, runtime("2.8"), f"it needs runtime 2.10.0, and {NEEDS_LOSSY}"),
-        (model(uneven_fc, "int8"), runtime("2.8") | LOSSY, "too coarse for its weights."),
+        (
+            PER_CHANNEL_FC,
+            runtime("2.8"),
+            f"per-channel int8 {FC} (1 op): it needs runtime 2.10.0, and {NEEDS_LOSSY}",
+        ),
+        (
+            model(lambda n, x: n.conv(x, weights="int8")),
+            MICRO,
+            f"dynamic-range float32 CONV_2D (1 op): {NO_KERNEL} these types or options, "
+            f"and {NEEDS_LOSSY}",
+        ),
+        (
+            model(lambda n, x: n.conv(x), "float32", (1, -1, -1, 4)),
+            MICRO,
+            "its window does not fit its input. Give the true sizes with --input-shape.",
+        ),
+        (model(uneven_fc, "int8"), runtime("2.8") | LOSSY, "with per-tensor dense layers."),
         (model(lambda n, x: n.quantize(n.gelu(x, approximate=True))), MICRO, NEEDS_LOSSY),
         (model(lambda n, x: n.gelu(x)), MICRO, "only its tanh form can be spelled out."),
         (model(lambda n, x: n.sub(3, x), "float32", DYNAMIC), runtime("2.2"), NEEDS_PINS),
@@ -254,6 +269,43 @@ def test_tflite_micro_gets_the_shapes_that_the_file_leaves_open():
     built = net.model(net.pool(inner))
     inner.declared = Declared(None)
     assert_settled(bytes(fitted(bytes(write(built)), MICRO)), MICRO)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "is_pinned"), [((-1, 3), 0, True), ((-1, 3), 1, False), ((1, -1), 0, True)]
+)
+def test_tflite_micro_gets_placeholders_that_fit_together(shape, axis, is_pinned):
+    net = Net(shape=shape)
+    y = net.concatenation(net.x, net.abs(net.x), axis=axis)
+    built = net.model(y)
+    y.declared = Declared.of(y.shape)  # as converters do, with 1 for each dynamic size
+    result = tflite_post.optimize(bytes(write(built)), **MICRO)
+    assert any("is pinned" in note for note in result.report.notes) == is_pinned
+    inputs = oracle.random_inputs(result, dynamic_size=1)
+    np.testing.assert_array_equal(oracle.run_micro(result, inputs), oracle.run(result, inputs))
+
+
+def test_a_size_that_depends_on_the_data_does_not_fit_tflite_micro():
+    net = Net(shape=(6, 4))
+    original = net.bytes(net.abs(net.slice(net.x, [0, 0], net.input("int32", (2,)))))
+    reason = "its size depends on the data, and TFLite Micro has only fixed sizes"
+    assert refusal(original, MICRO).endswith(f"Micro. float32 SLICE (1 op): {reason}.")
+    assert [*tflite_post.inspect(original).rejected["TFLite Micro"]] == [f"float32 SLICE: {reason}"]
+
+
+def test_a_lossy_step_that_fails_the_check_names_a_way_out_that_works():
+    net = Net(shape=(50, 8))
+    original = net.bytes(net.fc(net.x, weights="int8", activation="relu_n1_to_1"))
+    with pytest.raises(tflite_post.MismatchError, match=r"use_float_weights.* --rtol") as caught:
+        tflite_post.optimize(original, **MICRO, **LOSSY)
+    assert "--skip" not in str(caught.value)
+    assert tflite_post.optimize(original, **MICRO, **LOSSY, rtol=0.5).report.check
+
+
+def test_the_rules_may_use_what_a_lowering_has_made_portable():
+    net = Net("int8", (1, 4))
+    y = net.maximum(net.mul(net.x, net.input("int8", (2, 4))), 0)
+    assert_settled(bytes(fitted(net.bytes(net.minimum(y, 6)), EXPLICIT)), EXPLICIT)
 
 
 @pytest.mark.parametrize(

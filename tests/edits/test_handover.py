@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests import oracle
-from tests.edits.interfaces import edited, ends, keys, refusal
+from tests.edits.interfaces import edited, ends, keys, notes, refusal
 from tests.nets import Net
 from tflite_post.ir import DType
 
@@ -91,8 +91,9 @@ def test_transposes_go_whatever_lies_between_them_and_the_edge(is_int8, between)
     assert_old_results(original, result, *oracle.random_inputs(original))
 
 
-def test_a_shape_is_given_in_the_new_layout():
-    result = edited(nchw(True, -1), **INPUT, **OUTPUT, input_shape="2,8,9,3", strip_io=True)
+def test_a_shape_is_given_in_the_old_layout():
+    assert "layout of the given file" in refusal(nchw(True, -1), **INPUT, input_shape="2,8,9,3")
+    result = edited(nchw(True, -1), **INPUT, **OUTPUT, input_shape="2,3,8,9", strip_io=True)
     assert oracle.op_names(result) == ["CONV_2D"]
     assert ends(result, "shape_signature") == ([[2, 8, 9, 3]], [[2, 6, 7, 4]])
 
@@ -104,11 +105,49 @@ def test_normalization_and_transposes_go_together():
     assert_old_results(original, result, *oracle.random_inputs(original))
 
 
-def test_what_one_run_cannot_check_is_done_in_two():
+def test_normalization_goes_where_a_pad_parts_it_from_the_transpose():
     original = nchw(normalizes=True, pads=True)
-    assert "in a second run" in refusal(original, **INPUT, **PREPROCESSING)
-    result = edited(edited(original, **INPUT), **PREPROCESSING)
+    result = edited(original, **INPUT, **PREPROCESSING)
     assert oracle.op_names(result) == ["PAD", "CONV_2D", "TRANSPOSE"]
+    assert_old_results(original, result, *oracle.random_inputs(original))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_a_transpose_amid_the_preprocessing_goes_with_it(dtype):
+    net = Net(dtype, (1, 3, 5, 6))
+    x = net.transpose(net.mul(net.x, -1), [0, 2, 3, 1])
+    original = net.bytes(net.abs(net.mul(x, [1, -1, 1])), signature=True)
+    result = edited(original, **INPUT, **PREPROCESSING)
+    assert oracle.op_names(result) == ["ABS"]
+    assert_old_results(original, result, *oracle.random_inputs(original))
+
+
+def test_the_transpose_goes_at_the_input_of_the_cut_model():
+    original = nchw(normalizes=True, pads=True)
+    result = edited(original, **INPUT, inputs="mul1")
+    assert oracle.op_names(result) == ["PAD", "CONV_2D", "TRANSPOSE"]
+    assert "'mul1', the caller must now transpose by [0, 2, 3, 1]" in notes(result)
+
+
+def test_a_gray_image_has_a_reshape_for_its_transpose():
+    net = Net(shape=(1, 1, 5, 6))
+    y = net.conv(net.reshape(net.x, [1, 5, 6, 1]), channels=1)
+    original = net.bytes(net.reshape(y, [1, 1, 3, 4]), signature=True)
+    result = edited(original, **INPUT, **OUTPUT)
+    assert ends(result, "shape") == ([[1, 5, 6, 1]], [[1, 3, 4, 1]])
+    assert_old_results(original, result, *oracle.random_inputs(original))
+
+
+def test_a_reshape_that_mixes_axes_is_no_transpose():
+    net = Net(shape=(1, 1, 5, 6))
+    assert "found no" in refusal(net.bytes(net.abs(net.reshape(net.x, [1, 6, 5, 1]))), **INPUT)
+
+
+def test_a_pinned_batch_is_stored_beside_dynamic_sizes():
+    net = Net(shape=(-1, 3, -1, -1))
+    y = net.conv(net.transpose(net.x, [0, 2, 3, 1]), kernel=1)
+    result = edited(net.bytes(net.transpose(y, [0, 3, 1, 2])), **INPUT, **OUTPUT, batch=2)
+    assert ends(result, "shape") == ([[2, 1, 1, 3]], [[2, 1, 1, 4]])
 
 
 def one_hot(net):

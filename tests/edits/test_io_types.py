@@ -8,8 +8,8 @@ import tflite_post
 from tests import oracle
 from tests.nets import Net, encoding
 from tflite_post import RequestError
-from tflite_post.format import write
-from tflite_post.ir import DType
+from tflite_post.format import read, write
+from tflite_post.ir import Declared, DType
 
 TYPES = ["float32", "int8", "uint8", "int16"]
 GRIDS = {"int8": (0.05, 3), "uint8": (0.05, 131), "int16": (0.0004, 0)}
@@ -265,6 +265,21 @@ def test_strips_behind_an_op_of_unknown_shape():
     assert outline(result).endswith("RESHAPE > int8")
 
 
+@pytest.mark.parametrize("options", [{"strip_io": True}, {"output_type": "uint8"}])
+@pytest.mark.parametrize("stale", [(1, 2, 2, 4), ()])
+@pytest.mark.parametrize("where", ["edge", "core"])
+def test_a_new_type_spreads_no_stale_shape(where, stale, options):
+    net = Net()
+    core = net.conv(net.quantize(net.x))
+    model = net.model(edge := net.dequantize(core))
+    (edge if where == "edge" else core).declared = Declared(stale)
+    result = tflite_post.optimize(bytes(write(model)), **options)
+    graph = read(bytes(result)).graphs[0]
+    (conv,) = (op for op in graph.ops if op.kind == "CONV_2D")
+    assert graph.outputs[0].stored_shape == (1, 4, 4, 4)
+    assert conv.out.stored_shape == (1, 4, 4, 4) or where == "core"
+
+
 def two_signatures():
     first, second = (Net(shape=(1, size, size, 4)) for size in (6, 4))
     second.x.name = "small"
@@ -344,3 +359,9 @@ def test_refuses_what_cannot_be_met(options, message):
 def test_notes_say_what_stripping_did_not_do(model, options, notes):
     found = tflite_post.optimize(model, strip_io=True, **options).report.notes
     assert all(part in note for part, note in zip(notes, found, strict=True))
+
+
+def test_a_tie_in_narrowing_a_float_output_raises_no_alarm():
+    net = Net("int16", (1, 4096), (1 / 32768, 0))
+    result = retyped(net.bytes(net.dequantize(net.logistic(net.x, like=net.x))), output_type="int8")
+    assert outline(result) == "int16 > LOGISTIC Q > int8"

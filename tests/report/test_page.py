@@ -175,7 +175,8 @@ def test_a_bad_path_is_an_error_that_changes_no_file(
     monkeypatch.chdir(tmp_path)
     (model := tmp_path / "model.bin").write_bytes(rounding_model())
     (tmp_path / "link.html").symlink_to(model)
-    command = ["optimize", "model.bin", "-o", "out.tflite", "--no-validate", "--html", html]
+    impossible = ["--outputs", "absent"]  # which would be found only in the course of the work
+    command = ["optimize", "model.bin", "-o", "out.tflite", *impossible, "--html", html]
     assert main(command) == status
     assert message in capsys.readouterr().err
     assert model.read_bytes() == rounding_model()

@@ -19,18 +19,21 @@ def optimize(models: list[str], output: str, **keywords: Any) -> int:
         from tflite_post.cli.batch import optimize_all
 
         return optimize_all(models, output, keywords)
+    if os.path.isdir(output):
+        output = os.path.join(output, os.path.basename(models[0]))
     if (page := keywords.get("html")) and os.path.realpath(page) == os.path.realpath(output):
         raise UsageError("--html and --output name the same file.")
     if not keywords.get("no_validate"):
         sandbox.warm_up(_CHECKER)
+    from tflite_post.report.destinations import require_writable
+
+    require_writable(output)
     try:
         with progress("Optimizing and checking"):
             result = tflite_post.optimize(models[0], **keywords)
     except tflite_post.MismatchError as error:
         print(error.report)
         raise
-    if os.path.isdir(output):
-        output = os.path.join(output, os.path.basename(models[0]))
     result.save(output)
     print(result.report)
     return 0

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tflite_post.analysis.effects import touches_state
 from tflite_post.edits.ports import SIDES, Side, called_graphs, ends, keyed
+from tflite_post.edits.shapes import redeclare
 from tflite_post.errors import RequestError, suggest
-from tflite_post.ir import Declared, DType, Graph, Model, Op, Tensor
+from tflite_post.ir import DType, Graph, Model, Op, Tensor
 
 _MOST_NAMED = 6
 
@@ -157,8 +158,7 @@ def _free(tensor: Tensor) -> None:
         spare.declared, spare.producer = tensor.declared, op
         op.outputs = tuple(spare if output is tensor else output for output in op.outputs)
         tensor.producer = tensor.entries = None  # the caller may give it any value
-    if tensor.shape is not None and tensor.declared and tensor.declared.claim != tensor.shape:
-        tensor.declared = Declared.of(tensor.shape)
+    redeclare(tensor)
 
 
 def _require_enough(inputs: list[Tensor], old_inputs: list[Tensor]) -> None:

@@ -22,11 +22,13 @@ class Descriptions:
         }
         # For an input, the arithmetic that is now the caller's; None if it is another thing now.
         self.handed_over: dict[Tensor, Sequence[Affine] | None] = {}
-        self.orders: dict[Tensor, Sequence[int]] = {}
+        self.orders: dict[Tensor, Sequence[Sequence[int]]] = {}
 
-    def hand_over(self, tensor: Tensor, arithmetic: Sequence[Affine] | None) -> None:
-        """Call before an input comes to stand for an inner tensor, and so forgets its order."""
-        self.handed_over[tensor], self.orders[tensor] = arithmetic, tensor.order
+    def hand_over(
+        self, tensor: Tensor, arithmetic: Sequence[Affine] | None, orders: Sequence[Sequence[int]]
+    ) -> None:
+        """For an input that now stands for an inner tensor: what lay between the two."""
+        self.handed_over[tensor], self.orders[tensor] = arithmetic, orders
 
     def update(self) -> Iterator[str]:
         if not (payload := self.model.get_metadata(NAME)):
@@ -55,9 +57,9 @@ class Descriptions:
         metadata.keep_files_of([table for tensor, (_, table) in old.items() if tensor not in kept])
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():
-            order = self.orders.get(tensor) or tensor.order
-            if list(order) != sorted(order):
-                metadata.permute_dimensions(table, order)
+            for order in (*self.orders.get(tensor, ()), tensor.order):
+                if list(order) != sorted(order):
+                    metadata.permute_dimensions(table, order)
             if steps := self.handed_over.get(tensor):
                 _extend_normalization(metadata, table, steps)
                 metadata.set_stats(table, [])

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from tflite_post.analysis.features import features
 from tflite_post.analysis.inference import infer
+from tflite_post.analysis.kinds import LINEAR
 from tflite_post.analysis.targets import Target, broadcasts, describe
 from tflite_post.analysis.versions import is_overstated, required_version
 from tflite_post.edits.lowerings import LOWERINGS, Lowering, fidelity_of, make_broadcast_explicit
+from tflite_post.edits.shapes import sized_by_data
 from tflite_post.errors import RequestError
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, emit, known, require
@@ -22,8 +25,10 @@ from tflite_post.rewrite.sensitivity import Sensitivity
 _MOST_STEPS = 4  # from an op to its equivalent, and on to the equivalents of that one's ops
 _MOST_LISTED = 12
 _MOST_BYTES_INSIDE = 2**31 - 1
-_NEEDS_LOSSY = "its equivalent could move a quantized value, which --lossy allows"
+_NEEDS_LOSSY = "its equivalent rounds differently, which --lossy allows"
 _NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives"
+DATA_SIZED = "its size depends on the data, and TFLite Micro has only fixed sizes"
+_WEIGHTS = {"hybrid": "dynamic-range", "sparse": "sparse", "blockwise": "blockwise"}
 
 
 class _Route(NamedTuple):
@@ -47,6 +52,8 @@ class Fitter:
             for op in list(graph.ops):
                 self._fit(graph, op, may_edit)
             graph.sort()
+        if self.target.name == "micro":
+            self.failures.update((describe(op), DATA_SIZED) for op in sized_by_data(self.model))
         self._raise_failures(f"the model does not fit {self.target}")
         if self.target.name == "micro" and may_edit:
             yield from self._store_shapes()
@@ -84,7 +91,7 @@ class Fitter:
                 return
         except DeclinedError as obstacle:
             reason += f", and {obstacle}"
-        self.failures[describe(op), reason] += 1
+        self.failures[form_of(op), reason] += 1
 
     def _lower(self, graph: Graph, op: Op) -> bool:
         """False if an op has no equivalent. Raises where it has one that cannot be used."""
@@ -195,6 +202,15 @@ class Fitter:
         model.set_metadata("buffer_location", None)
         model.graphs[0].edits += 1
         yield f"The weights have moved inside the flatbuffer, where {target} looks for them."
+
+
+def form_of(op: Op) -> str:
+    """With the form of its weights, where that may be what a target lacks."""
+    found = features(op) if op.kind in LINEAR else ()
+    words = [word for feature, word in _WEIGHTS.items() if feature in found]
+    if op.kind == "FULLY_CONNECTED" and "per_channel" in found:
+        words.insert(0, "per-channel")
+    return " ".join([*words, describe(op)])
 
 
 def _pinned(tensor: Tensor) -> Tensor:

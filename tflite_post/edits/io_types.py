@@ -19,7 +19,7 @@ from tflite_post.analysis.targets import runs_on_micro
 from tflite_post.analysis.versions import required_version
 from tflite_post.edits.ports import SIDES, Port, Side, named, ports
 from tflite_post.errors import RequestError
-from tflite_post.ir import DType, Graph, Model, Op, Quant, Tensor, TensorExtras
+from tflite_post.ir import DType, Graph, Model, Op, Quant, Tensor, TensorExtras, is_static
 
 IO_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16)
 _EIGHT_BITS = {DType.INT8, DType.UINT8}
@@ -41,7 +41,6 @@ def set_io_types(
     model: Model, requests: Mapping[Side, TypeRequest], strip: bool, frozen: str | None
 ) -> list[str]:
     """Returns what the report should say. `frozen` is why nothing may change, if it may not."""
-    called = {callee for op in model.ops() for callee in op.options.graphs}
     notes: dict[Side, list[str]] = {side: [] for side in SIDES}
     to_strip: dict[Port, DType] = {}
     for port, dtype, is_named in _wishes(model, requests, strip):
@@ -49,7 +48,7 @@ def set_io_types(
         if dtype is None:
             to_strip[port] = before
         try:
-            if frozen or port.graph in called:
+            if frozen or port.is_called:
                 raise _StaysError(frozen or "another op calls its graph")
             notes[port.side] += _retype(port, dtype)
         except _StaysError as reason:
@@ -62,7 +61,7 @@ def set_io_types(
         _require_somewhere(model, side, requests[side].blanket, notes[side])
     said = [*notes["input"], *notes["output"]]
     if to_strip and all(port.tensor.dtype is before for port, before in to_strip.items()):
-        if not any(tensor.is_quantized for op in model.ops() for tensor in op.outputs):
+        if _is_all_float(model):
             return ["There is nothing to strip: the model computes in no quantized type."]
         said.insert(0, "There is nothing to strip: no conversion at the edge can go.")
     return said
@@ -90,7 +89,13 @@ def _require_somewhere(model: Model, side: Side, dtype: DType | None, notes: lis
     present = {port.tensor.dtype for either in SIDES for port in ports(model, either)}
     if dtype is not None and dtype not in present:
         reasons = " ".join(notes[:2]) or f"There is no {side} left to take it."
+        if notes and _is_all_float(model):
+            reasons += " A float model has no scale to take: quantize it in the converter."
         raise RequestError(f"no {side} can become {dtype.label}. {reasons}")
+
+
+def _is_all_float(model: Model) -> bool:
+    return not any(tensor.is_quantized for op in model.ops() for tensor in op.outputs)
 
 
 class _Boundary(NamedTuple):
@@ -116,8 +121,9 @@ def _retype(port: Port, wanted: DType | None) -> list[str]:
 
     cores = _detach(port, boundary)
     core = cores[0]
-    if core.dtype is DType.FLOAT32:
-        edge.origin = core.origin  # the DEQUANTIZE is the caller's now
+    narrows = core.dtype is DType.INT16 and dtype in _EIGHT_BITS
+    if core.dtype is DType.FLOAT32 or (narrows and port.side == "output" and boundary.adaptors):
+        edge.origin = core.origin  # it now stands for the core, and is checked against that
     edge.dtype, edge.quant, edge.extras = dtype, _regrid(core, dtype), TensorExtras()
     # A requantize at the edge has to stay, but can itself take the other 8-bit type.
     absorbs = bool(boundary.beyond) and dtype in _EIGHT_BITS
@@ -125,7 +131,7 @@ def _retype(port: Port, wanted: DType | None) -> list[str]:
     for core in cores:
         _attach(port, core, can_merge=absorbs or edge.encoding == core.encoding)
     graph.sort()
-    if core.dtype is DType.INT16 and dtype in _EIGHT_BITS:
+    if narrows:
         return [f"The {port} is int16 inside the model, so {dtype.label} is 256 times as coarse."]
     return []
 
@@ -206,6 +212,8 @@ def _adapts(outer: Tensor, inner: Tensor) -> bool:
 def _detach(port: Port, boundary: _Boundary) -> list[Tensor]:
     """Part the edge from all ops, and return the cores."""
     graph, edge = port.graph, port.tensor
+    if is_static(edge.shape) and edge.stored_shape != edge.shape:
+        edge.declared = None  # a stale shape must not pass to the op that now writes the edge
     inner = edge.like(edge.shape)  # for the ops that go on using the old type
     inner.declared = edge.declared
     graph.substitute(edge, inner)

@@ -30,6 +30,7 @@ LOWERINGS: dict[Lowering, Fidelity] = {}
 _MOST_ELEMENTS = 1 << 22  # of a widened constant; a larger one is broadcast by an op
 _MOST_TILES = 1000
 _MOST_ERROR = 0.03  # what the check allows a lossy step
+_TOO_COARSE = "one scale is too coarse for its weights, so convert it with per-tensor dense layers"
 
 
 def _lowering(fidelity: Fidelity) -> Callable[[Lowering], Lowering]:
@@ -231,7 +232,7 @@ def quantize_per_tensor(op: Op) -> Tensor | None:
     like = Tensor(dtype, None, quant)
     stored = to_stored(real, like)
     error = channel_norms(fc, to_real(stored, like) - real).max()
-    require(error <= _bearable_error(fc, real), "one scale is too coarse for its weights")
+    require(error <= _bearable_error(fc, real), _TOO_COARSE)
     weights, bias = Tensor.constant(stored, quant), fc.bias
     if bias and fc.x.is_quantized:
         bias = new_bias(fc, real_bias(fc), fc.x, weights)

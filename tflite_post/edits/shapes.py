@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
-from tflite_post.analysis.inference import analyze, declare_new_shapes
+from tflite_post.analysis.inference import analyze, declare_new_shapes, infer
 from tflite_post.analysis.kinds import kinds
 from tflite_post.edits.ports import Port, named, ports
 from tflite_post.errors import RequestError
 from tflite_post.ir import Declared, Graph, Model, Op, Shape, Tensor, is_static
 
 _MOST_NAMED = 5
+_CUT_FIRST = "Cut first, and pin the shape in a second run."
+_CUT_BEFORE = "Convert the model at that size, or cut it before this op with --outputs."
+_OLD_LAYOUT = "--input-shape goes by the layout of the given file. "
 _CONVS = kinds("CONV_2D DEPTHWISE_CONV_2D")
 _RECURRENT = kinds(
     """LSTM RNN SVDF UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN
@@ -31,6 +32,7 @@ class Pins:
         self._flattening: set[Op] = set()
         self._depths: dict[Op, int] = {}  # the channels that each convolution is made for
         self._spoilt: dict[Tensor, tuple[Op, str]] = {}  # by a fault that a cut may yet remove
+        self._is_guessed = False  # whether a shape is the placeholder in the file
         self._batch: int | None = None
         self._single: set[Tensor] = set()  # what had a first axis of 1
 
@@ -64,13 +66,17 @@ class Pins:
         return named(inputs, name, "input")
 
     def pin_to_stored(self) -> Iterator[str]:
-        """For TFLite Micro, which runs a model at the placeholders in its file."""
-        if any(op.kind == "SHAPE" for op in self.model.ops()):
-            dynamic = [p for p in ports(self.model, "input") if not is_static(p.tensor.shape)]
-            self._set({port: tuple(map(abs, port.tensor.stored_shape)) for port in dynamic})
-            yield from (
-                f"The {p} is pinned to {list(p.tensor.shape or ())}, as TFLite Micro runs it."
-                for p in dynamic
+        """For TFLite Micro, which takes every size from the placeholders in the file."""
+        dynamic = [port for port in ports(self.model, "input") if not is_static(port.tensor.shape)]
+        is_batch_alone = all(is_static((port.tensor.shape or ())[1:]) for port in dynamic)
+        if not dynamic or (is_batch_alone and all(map(_runs_as_stored, self.model.ops()))):
+            return
+        self._is_guessed = True
+        self._set({port: tuple(map(abs, port.tensor.stored_shape)) for port in dynamic})
+        for port in dynamic:
+            yield (
+                f"The {port} is pinned to {list(port.tensor.shape or ())}, as TFLite Micro "
+                "runs it; --input-shape gives another size."
             )
 
     def _batched(self, inputs: list[Port], batch: int) -> dict[Port, Shape]:
@@ -93,9 +99,8 @@ class Pins:
             if shape != tensor.shape:
                 tensor.shape = shape
                 graph.edits += 1
-            original = np.take(shape, np.argsort(tensor.order)).tolist() if tensor.order else shape
             if tensor.origin is not None:
-                self.shapes.setdefault(graph, {})[tensor.origin] = tuple(original)
+                self.shapes.setdefault(graph, {})[tensor.origin] = shape
         self._spoilt = _downstream(self.model, self._faults())
 
     def _remember(self) -> None:
@@ -111,7 +116,7 @@ class Pins:
         found = analyze(self.model)
         faults = {}
         for op in (op for op in self.model.ops() if op not in self._old_faults):
-            if fault := found.get(op) or self._misuse(op) or _fit_state(op):
+            if fault := self._misuse(op) or found.get(op) or _fit_state(op):
                 faults[op] = fault
         return faults
 
@@ -126,20 +131,21 @@ class Pins:
             return f"its weights are made for {depth} channels"
         return None
 
-    def require_consistent(self) -> None:
+    def require_consistent(self, changes_layout: bool = False) -> None:
         if not self.shapes:
             return
         inputs = (port.tensor for port in ports(self.model, "input"))
         before_cut = [self._spoilt[tensor] for tensor in inputs if tensor in self._spoilt]
-        for op, fault in before_cut:
+        for op, fault in before_cut or self._faults().items():
+            if self._is_guessed:
+                raise RequestError(
+                    f"TFLite Micro would run the model at the sizes in its file, which {op} cannot "
+                    f"take: {fault}. Give the true sizes with --input-shape."
+                )
+            where, way_out = (", before the cut,", _CUT_FIRST) if before_cut else ("", _CUT_BEFORE)
             raise RequestError(
-                f"{op}, before the cut, cannot follow the new input shape: {fault}. "
-                "Cut first, and pin the shape in a second run."
-            )
-        for op, fault in self._faults().items():
-            raise RequestError(
-                f"{op} cannot follow the new input shape: {fault}. "
-                "Convert the model at that size, or cut it before this op with --outputs."
+                f"{op}{where} cannot follow the new input shape: {fault}. "
+                f"{_OLD_LAYOUT * changes_layout}{way_out}"
             )
 
     def declare(self) -> Iterator[str]:
@@ -148,9 +154,8 @@ class Pins:
             return
         self.require_consistent()
         for graph in self.model.graphs:
-            for tensor in (t for t in graph.tensors() if not t.is_constant and t.shape is not None):
-                if tensor.declared is None or tensor.declared.claim != tensor.shape:
-                    tensor.declared = _redeclared(tensor)
+            for tensor in (tensor for tensor in graph.tensors() if not tensor.is_constant):
+                redeclare(tensor)
             declare_new_shapes(graph)
         for port in ports(self.model, "output") if self._batch not in (None, 1) else ():
             if port.tensor in self._single and (port.tensor.shape or ())[:1] == (1,):
@@ -173,16 +178,55 @@ class Pins:
                 yield f"A size of {op} stays dynamic: {cause}."
 
 
-def _redeclared(tensor: Tensor) -> Declared | None:
-    """A size that stays dynamic keeps its placeholder, unless its producer can tell it."""
-    shape, stored = tensor.shape or (), tensor.stored_shape
-    if is_static(shape) or len(shape) != len(stored):
+def redeclare(tensor: Tensor) -> None:
+    """Store its shape as it is now known. A producer can tell the placeholders later."""
+    shape, declared = tensor.shape, tensor.declared
+    if shape is None or (declared and declared.claim == shape):
+        return
+    if tensor.producer and not tensor.producer.is_opaque and not is_static(shape):
+        tensor.declared = None
+    else:
+        tensor.declared = declared_with(shape, tensor.stored_shape)
+
+
+def declared_with(shape: Shape, stored: Shape) -> Declared:
+    """Each dynamic size keeps its placeholder."""
+    if len(shape) != len(stored):
         return Declared.of(shape)
-    if tensor.producer and not tensor.producer.is_opaque:
-        return None
-    return Declared.of(
-        shape, tuple(held if size == -1 else size for size, held in zip(shape, stored, strict=True))
+    sizes = zip(shape, stored, strict=True)
+    return Declared.of(shape, tuple(held if size == -1 else size for size, held in sizes))
+
+
+def _runs_as_stored(op: Op) -> bool:
+    """Converters store 1 for every dynamic size, even for one that is twice another."""
+    if op.kind == "SHAPE":
+        return False
+    if all(is_static(tensor.shape) for tensor in op.outputs):
+        return True
+    return _from_placeholders(op) == [tensor.stored_shape for tensor in op.outputs]
+
+
+def sized_by_data(model: Model) -> list[Op]:
+    """The ops whose size no static input settles, such as a SLICE by a loop's counter."""
+    if not all(is_static(port.tensor.shape) for port in ports(model, "input")):
+        return []
+    open_ended = (
+        op
+        for op in model.ops()
+        if not op.is_opaque and -1 in (op.out.shape or ()) and not _is_declared_static(op.out)
     )
+    return [op for op in open_ended if -1 in (_from_placeholders(op)[0] or ())]
+
+
+def _is_declared_static(tensor: Tensor) -> bool:
+    return tensor.declared is not None and is_static(tensor.declared.claim or None)
+
+
+def _from_placeholders(op: Op) -> list[Shape | None]:
+    """The shapes that an op gives for the stored shapes of its inputs."""
+    inputs = [t if t is None or t.is_constant else t.like(t.stored_shape) for t in op.inputs]
+    infer(twin := op.replace(inputs, [tensor.like() for tensor in op.outputs]))
+    return [tensor.shape for tensor in twin.outputs]
 
 
 def _fitted(port: Port, shape: Shape) -> Shape:

@@ -35,10 +35,8 @@ class BaseReport:
         """A page is named after `source`, if that is a path."""
         self.prints_json = as_json
         if html is not None:
-            from tflite_post.report.page import save
-
             name = os.path.basename(source) if isinstance(source, str | os.PathLike) else "model"
-            save(self.page(name, files), html)
+            Image([self.page(name, files).encode()]).save(html)
 
     def to_json(self) -> str:
         import json

@@ -9,14 +9,16 @@ from typing import Any
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.islands import float_islands
-from tflite_post.analysis.targets import OUTSIDE_BUFFERS_SINCE, Target, describe
+from tflite_post.analysis.targets import OUTSIDE_BUFFERS_SINCE, Target
 from tflite_post.analysis.versions import (
     format_runtime,
     is_overstated,
     needed_runtime,
     required_version,
 )
+from tflite_post.edits.fitting import DATA_SIZED, form_of
 from tflite_post.edits.ports import SIDES
+from tflite_post.edits.shapes import sized_by_data
 from tflite_post.format import Image
 from tflite_post.format.archive import member_names
 from tflite_post.ir import Model, Op, Tensor
@@ -146,7 +148,9 @@ def _rejections(model: Model, target: Target) -> Iterator[str]:
     for op in model.ops():
         if why := target.misfit(op):
             hint = "; it overstates its version, which optimize --runtime corrects"
-            yield f"{describe(op)}: {why}{hint * _fits_once_corrected(op, target)}"
+            yield f"{form_of(op)}: {why}{hint * _fits_once_corrected(op, target)}"
+    if target.name == "micro":
+        yield from (f"{form_of(op)}: {DATA_SIZED}" for op in sized_by_data(model))
     if target.loads_outside_buffers:
         return
     if model.external_buffers:

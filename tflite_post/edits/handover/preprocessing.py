@@ -8,58 +8,57 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.edits.descriptions import Descriptions
-from tflite_post.edits.ports import Port, only_reader, ports
-from tflite_post.errors import RequestError
-from tflite_post.ir import Array, Declared, Model, Op, Tensor
+from tflite_post.edits.handover.transposes import Transposition
+from tflite_post.edits.ports import Port, only_reader
+from tflite_post.edits.shapes import redeclare
+from tflite_post.ir import Array, Op, Tensor
 from tflite_post.rewrite import constant_value
 from tflite_post.views import Affine, Reshape
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     op: Op
     x: Tensor
     out: Tensor
     words: str  # none for a conversion, which leaves the real numbers as they are
+    order: tuple[int, ...] = ()  # of a transposition
 
 
-def drop_preprocessing(model: Model, descriptions: Descriptions) -> list[str]:
-    notes = []
-    for port in ports(model, "input"):
-        if steps := _leading_steps(port):
-            notes.append(f"For the {port}, the caller must now {'; then '.join(_recipe(steps))}.")
-            descriptions.hand_over(port.tensor, _normalization(steps))
-            _remove(port, steps)
-    if not notes:
-        raise RequestError(
-            "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or "
-            "normalization that alone reads an input."
-        )
-    return notes
+def drop_steps(port: Port, steps: list[Step], descriptions: Descriptions) -> list[str]:
+    """Returns what the caller must now do."""
+    recipe = list(_recipe(steps))
+    orders = [step.order for step in steps if step.order]
+    descriptions.hand_over(port.tensor, _normalization(steps), orders)
+    _remove(port, steps)
+    return recipe
 
 
-def _leading_steps(port: Port) -> list[_Step]:
+def leading_steps(port: Port, transposes: bool) -> list[Step]:
     if port.is_called:
         return []
     steps, end = [], port.tensor
-    while (step := _step_after(end)) and port.graph not in step.out.readers:
+    while (step := _step_after(end, transposes)) and port.graph not in step.out.readers:
         steps.append(step)
         end = step.out
-    while steps and steps[-1].op.kind in _CONVERSIONS:  # those are for --input-type to decide
+    # A last conversion is for --input-type to decide, so a TRANSPOSE behind it goes by itself.
+    while steps and (steps[-1].order or not steps[-1].words):
         steps.pop()
     return steps
 
 
-def _step_after(x: Tensor) -> _Step | None:
+def _step_after(x: Tensor, transposes: bool) -> Step | None:
     op = only_reader(x)
     if op is None or op.is_opaque:
         return None
     if any(tensor is not x and constant_value(tensor) is None for tensor in op.operands):
         return None
+    if transposes and (found := Transposition.of(op)):
+        return Step(op, x, op.out, f"transpose by {list(found.order)}", found.order)
     used = [tensor for tensor in op.outputs if tensor.readers]
     words = _in_words(op, x, used[0]) if len(used) == 1 else None
-    return None if words is None else _Step(op, x, used[0], words)
+    return None if words is None else Step(op, x, used[0], words)
 
 
 def _in_words(op: Op, x: Tensor, out: Tensor) -> str | None:
@@ -87,12 +86,12 @@ def _in_words(op: Op, x: Tensor, out: Tensor) -> str | None:
     return f"{product}; then {shift}" if affine.shift.any() else product
 
 
-def _recipe(steps: list[_Step]) -> Iterator[str]:
+def _recipe(steps: list[Step]) -> Iterator[str]:
     """Arithmetic is told in real numbers, while a cast takes the stored ones."""
     is_stored = True  # whether the caller has the numbers as the model had them
     for step in steps:
         wants_reals = step.op.kind in _CONVERSIONS or bool(Affine.of(step.op))
-        if not Reshape.of(step.op):
+        if not (step.order or Reshape.of(step.op)):
             if step.x.is_quantized and wants_reals == is_stored:
                 yield _conversion("dequantize" if wants_reals else "quantize", step.x)
             is_stored = not wants_reals
@@ -124,9 +123,9 @@ def _number(value: float) -> str:
     return str(int(value)) if float(value).is_integer() else str(np.float32(value))
 
 
-def _normalization(steps: list[_Step]) -> list[Affine] | None:
+def _normalization(steps: list[Step]) -> list[Affine] | None:
     """The arithmetic, if metadata can tell all that the steps do by a mean and a deviation."""
-    others = (step.op for step in steps if step.op.kind not in (*_CONVERSIONS, "CAST"))
+    others = (s.op for s in steps if s.words and not s.order and s.op.kind != "CAST")
     affines = []
     for affine in map(Affine.of, others):
         if not affine or not affine.scale.all():
@@ -137,20 +136,15 @@ def _normalization(steps: list[_Step]) -> list[Affine] | None:
     return affines
 
 
-def _remove(port: Port, steps: list[_Step]) -> None:
+def _remove(port: Port, steps: list[Step]) -> None:
     """The input stays the same object, so that its name, place and keys stay."""
     edge, end = port.tensor, steps[-1].out
-    if end.origin is None:
-        raise RequestError(
-            f"--drop-input-transpose has rewritten the preprocessing of the {port}, so its removal "
-            "cannot be checked. Give --drop-preprocessing in a second run."
-        )
     for step in steps:
         port.graph.remove(step.op)
     edge.dtype, edge.quant, edge.extras = end.dtype, end.quant, end.extras
     edge.shape, edge.origin = end.shape, end.origin
     # An order, even the plain one, marks an end as changed where its type and shape stay.
-    edge.order = end.order or tuple(range(len(end.shape or ())))
-    is_declared = end.declared and end.declared.claim == end.shape
-    edge.declared = end.declared if is_declared else Declared.of(end.shape)
+    edge.order = tuple(range(len(end.shape or ())))
+    edge.declared = end.declared
+    redeclare(edge)
     port.graph.redirect(end, edge)

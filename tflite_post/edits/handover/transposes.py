@@ -3,40 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.edits.ports import Port, only_reader, ports
-from tflite_post.errors import RequestError
-from tflite_post.ir import Declared, Graph, Model, Op, Shape, Tensor
+from tflite_post.edits.ports import Port, only_reader
+from tflite_post.edits.shapes import declared_with
+from tflite_post.ir import Graph, Op, Shape, Tensor
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
 from tflite_post.rules.axes import AXES, can_permute, data_inputs, permuted
-from tflite_post.views import Transpose
+from tflite_post.views import Reshape, Transpose
 
 
-def drop_input_transposes(model: Model, log: Log) -> list[str]:
-    notes = [note for port in ports(model, "input") if (note := _drop_at_input(port, log))]
-    if not notes:
-        raise RequestError("--drop-input-transpose found no input that only a TRANSPOSE reads.")
-    return notes
+class Transposition(NamedTuple):
+    op: Op
+    order: tuple[int, ...]
+
+    @classmethod
+    def of(cls, op: Op | Graph | None) -> Transposition | None:
+        """Converters write a RESHAPE where only axes of size 1 move, as in a gray image."""
+        if not isinstance(op, Op):
+            return None
+        if transpose := Transpose.of(op):
+            return cls(op, transpose.order)
+        reshape = Reshape.of(op)
+        if not reshape or op.kind != "RESHAPE" or reshape.is_identity:
+            return None
+        if reshape.new_axes is None or len(reshape.before) != len(reshape.after):
+            return None
+        sources = {new: old for old, new in reshape.new_axes.items()}
+        units = (axis for axis, size in enumerate(reshape.before) if size == 1)
+        axes = range(len(reshape.after))
+        return cls(op, tuple(sources[axis] if axis in sources else next(units) for axis in axes))
 
 
-def drop_output_transposes(model: Model, log: Log) -> list[str]:
-    notes = [note for port in ports(model, "output") if (note := _drop_at_output(port, log))]
-    if not notes:
-        raise RequestError("--drop-output-transpose found no output that comes from a TRANSPOSE.")
-    return notes
-
-
-def _drop_at_input(port: Port, log: Log) -> str | None:
+def drop_after_input(port: Port, log: Log) -> tuple[int, ...] | None:
+    """Returns the order by which the caller must now transpose, if one went."""
     graph, edge = port.graph, port.tensor
     chain, end = _chain_after(edge)
     transposes = _equal_transposes(end)
     if not transposes or port.is_called:
         return None
-    if not chain and any(graph in transpose.out.readers for transpose in transposes):
+    if not chain and any(graph in transpose.op.out.readers for transpose in transposes):
         return None  # the input would be the output
     order = transposes[0].order
     if len(edge.shape or ()) != len(order):
@@ -48,28 +58,30 @@ def _drop_at_input(port: Port, log: Log) -> str | None:
     graph.redirect(edge, edge.like(edge.shape))  # the old ops keep the old layout until they go
     _reorder(edge, order)
     value = _replayed(chain, edge, order) or edge
-    proposal = Proposal(transposes[0].op, {transpose.out: value for transpose in transposes})
+    proposal = Proposal(transposes[0].op, {transpose.op.out: value for transpose in transposes})
     _commit(graph, proposal, log, "drop_input_transpose")
-    return f"For the {port}, the caller must now transpose by {list(order)}."
+    return order
 
 
-def _drop_at_output(port: Port, log: Log) -> str | None:
+def drop_before_output(port: Port, log: Log) -> tuple[int, ...] | None:
+    """Returns the order that gives the old output from the new one, if one went."""
     graph, edge = port.graph, port.tensor
     chain, start = _chain_before(edge)
-    transpose = Transpose.behind(start)
+    transpose = Transposition.of(start.producer)
     if not transpose or len(edge.readers) > 1 or port.is_called:
         return None
-    if not chain and (not transpose.x.producer or graph in transpose.x.readers):
+    x = transpose.op.input(0)
+    if not chain and (not x.producer or graph in x.readers):
         return None  # one tensor would be two of the model's ends
     inverse = tuple(np.argsort(transpose.order).tolist())
-    value = _replayed(chain, transpose.x, inverse)
+    value = _replayed(chain, x, inverse)
     if not value:
         return None
 
     _reorder(edge, inverse)
     last = chain[-1] if chain else transpose.op
     _commit(graph, Proposal(last, {edge: value}), log, "drop_output_transpose")
-    return f"For the old {port}, the caller must now transpose by {list(transpose.order)}."
+    return transpose.order
 
 
 def _chain_after(tensor: Tensor) -> tuple[list[Op], Tensor]:
@@ -98,11 +110,10 @@ def _is_passable(op: Op) -> bool:
     return ranks == [len(op.out.shape or ())]
 
 
-def _equal_transposes(tensor: Tensor) -> list[Transpose]:
+def _equal_transposes(tensor: Tensor) -> list[Transposition]:
     """Its readers, if all are transposes by one order."""
-    ops = (reader for reader in tensor.readers if isinstance(reader, Op))
-    found = [transpose for op in ops if (transpose := Transpose.of(op))]
-    orders = {tuple(transpose.order) for transpose in found}
+    found = [transpose for op in tensor.readers if (transpose := Transposition.of(op))]
+    orders = {transpose.order for transpose in found}
     return found if len(found) == len(tensor.readers) and len(orders) == 1 else []
 
 
@@ -125,9 +136,9 @@ def _transposed(shape: Shape, order: Sequence[int]) -> Shape:
 
 def _reorder(edge: Tensor, order: Sequence[int]) -> None:
     stored = edge.stored_shape
-    placeholder = _transposed(stored, order) if len(stored) == len(order) else None
+    placeholder = _transposed(stored, order) if len(stored) == len(order) else ()
     edge.shape = _transposed(edge.shape or (), order)
-    edge.declared = Declared.of(edge.shape, placeholder)
+    edge.declared = declared_with(edge.shape, placeholder)
     edge.order = _transposed(edge.order, order) if edge.order else tuple(order)
 
 

@@ -2,6 +2,5 @@
 
 from tflite_post.report.page.inspection import inspection_page
 from tflite_post.report.page.optimization import optimization_page
-from tflite_post.report.page.saving import save
 
-__all__ = ["inspection_page", "optimization_page", "save"]
+__all__ = ["inspection_page", "optimization_page"]
