@@ -48,12 +48,22 @@ def test_takes_types_in_any_form(given):
         (MODEL, {"input_type": ["int8", "uint8"]}, tflite_post.UsageError, "two values"),
         (MODEL, {"rename": ["a=b", "a=c"]}, tflite_post.UsageError, "two values for 'a'"),
         (MODEL, {"input_shape": ["a=1", "a=2"]}, tflite_post.UsageError, "two values for 'a'"),
+        (MODEL, {"input_shape": "a=1,2,a=1,3"}, tflite_post.UsageError, "two values for 'a'"),
+        (MODEL, {"outputs": ""}, tflite_post.UsageError, "--outputs takes names"),
+        (MODEL, {"outputs": [0]}, tflite_post.UsageError, "--outputs takes names"),
+        (MODEL, {"input_type": {0: "int8"}}, tflite_post.UsageError, "by names, not by 0"),
     ],
-    ids=["int", "empty", "absent", "float64", "two types", "two names", "two shapes"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_errors_name_their_cause(model, options, error, message):
     with pytest.raises(error, match=message):
         tflite_post.optimize(model, **options)
+
+
+def test_commas_part_several_assignments():
+    result = tflite_post.optimize(MODEL, rename="in0=a,b,out0=c")
+    (signature,) = oracle.interpreter(result).get_signature_list().values()
+    assert signature == {"inputs": ["a,b"], "outputs": ["c"]}
 
 
 def test_a_report_prints_as_json_on_request():

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from numbers import Number
 from typing import Any, TypeAlias, TypeVar
 
 from tflite_post.analysis.versions import Runtime, parse_runtime
@@ -27,7 +28,7 @@ Names: TypeAlias = str | Sequence[str]
 """A list, or one string with commas."""
 
 ByName: TypeAlias = Any
-"""A dict by name, `"NAME=VALUE"`, a value without a name, or a list of these."""
+"""A dict by name, `"NAME=VALUE,NAME=VALUE"`, a value without a name, or a list of these."""
 
 _MOST_ELEMENTS = 1 << 31
 _USUAL_EXTRA_MACS, _MOST_EXTRA_MACS = 25, 1000
@@ -106,9 +107,12 @@ class Options(CheckOptions):
             "input": _type_request("--input-type", self.input_type),
             "output": _type_request("--output-type", self.output_type),
         }
-        self.input_shapes = _shapes(self.input_shape)
-        self.input_names, self.output_names = _names(self.inputs), _names(self.outputs)
-        self.new_names = _by_name("--rename", _pairs(self.rename))
+        self.input_shapes = _by_name(
+            "--input-shape", self.input_shape, lambda sizes: _shape("--input-shape", sizes)
+        )
+        self.input_names = _names("--inputs", self.inputs)
+        self.output_names = _names("--outputs", self.outputs)
+        self.new_names = _by_name("--rename", self.rename, lambda new: new)
         if not all(old and new and isinstance(new, str) for old, new in self.new_names.items()):
             raise UsageError("--rename takes OLD=NEW.")
         self.budget = self._budget()
@@ -116,7 +120,8 @@ class Options(CheckOptions):
         passes = [rule for rule in self.rules if isinstance(rule, GraphPass)]
         self.catalogue = (*(rule for rule in self.rules if rule not in passes), *RULES, *passes)
         every = {rule.name for rule in self.catalogue}
-        self.disabled = every - (self._rule_names(self.only) or every) | self._rule_names(self.skip)
+        only, skip = self._rule_names("--only", self.only), self._rule_names("--skip", self.skip)
+        self.disabled = every - (only or every) | skip
 
     def _budget(self) -> Budget | None:
         if self.max_arena is None and (self.arena_margin or not self.min_arena):
@@ -138,10 +143,10 @@ class Options(CheckOptions):
                 raise UsageError("--max-arena must be above 0, and above --arena-margin.")
         return Budget(limit, self.min_arena, percent / 100)
 
-    def _rule_names(self, given: Names | None) -> set[str]:
+    def _rule_names(self, flag: str, given: Names | None) -> set[str]:
         """A family's name stands for all its rules."""
         found = set()
-        for name in _names(given):
+        for name in _names(flag, given):
             fitting = {
                 r.name for r in self.catalogue if name.replace("-", "_") in (r.name, r.family)
             }
@@ -177,26 +182,40 @@ def _one_of(flag: str, given: str, choices: Sequence[str]) -> str:
     return given
 
 
-def _names(given: Names | None) -> list[str]:
-    items = [given] if isinstance(given, str) else given or ()
+def _names(flag: str, given: Names | None) -> list[str]:
+    if given is None:
+        return []
+    items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(item, str) and item.strip(", ") for item in items):
+        raise UsageError(f"{flag} takes names, not {given!r}.")
     return [name.strip() for item in items for name in item.split(",") if name.strip()]
 
 
-def _pairs(given: ByName) -> Iterable[tuple[str, Any]]:
-    """A value without a name gets the empty one."""
-    if isinstance(given, Mapping):
-        return given.items()
-    items = [] if given is None else given if isinstance(given, list | tuple) else [given]
-    return [item.rpartition("=")[::2] if isinstance(item, str) else ("", item) for item in items]
-
-
-def _by_name(flag: str, pairs: Iterable[tuple[str, V]]) -> dict[str, V]:
+def _by_name(flag: str, given: ByName, parse: Callable[[Any], V]) -> dict[str, V]:
     found: dict[str, V] = {}
-    for name, value in pairs:
-        if found.setdefault(name, value) != value:
+    for name, text in _pairs(given):
+        if not isinstance(name, str):
+            raise UsageError(f"{flag} goes by names, not by {name!r}.")
+        if found.setdefault(name, value := parse(text)) != value:
             whom = repr(name) if name else "all tensors"
             raise UsageError(f"{flag} gives two values for {whom}.")
     return found
+
+
+def _pairs(given: ByName) -> Iterable[tuple[object, Any]]:
+    """A value without a name gets the empty one."""
+    if isinstance(given, Mapping):
+        return given.items()
+    if isinstance(given, list | tuple):
+        is_shape = given and isinstance(given[0], Number)
+        return [("", given)] if is_shape else [pair for item in given for pair in _pairs(item)]
+    if not isinstance(given, str):
+        return [] if given is None else [("", given)]
+    entries: list[str] = []
+    for part in given.split(","):  # a comma may also lie within a name or a shape
+        starts_entry = not entries or ("=" in part and "=" in entries[-1])
+        entries.append(part if starts_entry else f"{entries.pop()},{part}")
+    return [entry.rpartition("=")[::2] for entry in entries]
 
 
 def _type_request(flag: str, given: ByName) -> TypeRequest:
@@ -204,14 +223,8 @@ def _type_request(flag: str, given: ByName) -> TypeRequest:
         label = str(getattr(kind, "name", None) or getattr(kind, "__name__", kind)).lower()
         return DType[_one_of(flag, label, [known.label for known in IO_TYPES]).upper()]
 
-    types = _by_name(flag, ((name, dtype(kind)) for name, kind in _pairs(given)))
+    types = _by_name(flag, given, dtype)
     return TypeRequest(types.pop("", None), types)
-
-
-def _shapes(given: ByName) -> dict[str, Shape]:
-    is_one_shape = isinstance(given, list | tuple) and given and not isinstance(given[0], str)
-    flag, pairs = "--input-shape", _pairs([given] if is_one_shape else given)
-    return _by_name(flag, ((name, _shape(flag, sizes)) for name, sizes in pairs))
 
 
 def _shape(flag: str, given: Any) -> Shape:

@@ -5,6 +5,8 @@ from tests import oracle
 from tests.edits.interfaces import edited, ends, keys, notes, refusal, with_signatures
 from tests.format.objects import CODE, TYPE, Draft, schema
 from tests.nets import Net
+from tflite_post.format import write
+from tflite_post.ir import Signature
 
 
 def forked(dtype="float32", batch=1, **names):
@@ -185,3 +187,18 @@ def test_state_that_nothing_reads_goes_with_its_graphs(in_loop):
     result = edited(accumulator(in_loop), outputs="negated")
     assert oracle.op_names(result) == ["NEG"]
     assert len(schema.ModelT.InitFromPackedBuf(bytes(result)).subgraphs) == 1
+
+
+def test_an_output_key_does_not_cut_the_signature_whose_input_it_is():
+    encoder, decoder = Net(), Net()
+    model = encoder.model(encoder.abs(encoder.x), signature=True)
+    model.graphs += decoder.model(y := decoder.neg(decoder.x)).graphs
+    model.signatures.append(Signature("decode", decoder.graph, {"out0": decoder.x}, {"y": y}))
+    result = edited(bytes(write(model)), outputs="out0")
+    assert keys(result, "decode") == ({"out0": "input0"}, {"y": y.name})
+
+
+def test_unpacked_weights_are_no_place_to_cut():
+    net = Net()
+    original = net.bytes(net.conv(net.x, weights="float16"))
+    assert "'dequantize0' is a constant" in refusal(original, outputs="dequantize0")

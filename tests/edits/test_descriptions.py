@@ -61,3 +61,12 @@ def test_the_metadata_describes_the_new_ends(options, inputs, outputs, files):
 def test_only_a_normalization_by_channel_can_be_described(offsets, options, expected):
     result = edited(detector(offsets), drop_preprocessing=True, **options)
     assert_holds(objects.metadata(result)[TASK], described([expected], [SCORES, BOXES]))
+
+
+def test_the_axes_follow_a_transpose_on_each_side_of_the_normalization():
+    net = Net(shape=(1, 2, 5, 6))
+    x = net.mul(net.transpose(net.x, [0, 1, 3, 2]), 0.5)
+    model = net.model(net.conv(net.transpose(x, [0, 2, 3, 1])))
+    model.set_metadata(TASK, packed(described([image()], [BOXES])))
+    result = edited(bytes(write(model)), drop_preprocessing=True, drop_input_transpose=True)
+    assert_holds(objects.metadata(result)[TASK], described([image(2.0, 8.0, "nwhc")], [BOXES]))

@@ -304,8 +304,10 @@ def test_a_lossy_step_that_fails_the_check_names_a_way_out_that_works():
 
 def test_the_rules_may_use_what_a_lowering_has_made_portable():
     net = Net("int8", (1, 4))
-    y = net.maximum(net.mul(net.x, net.input("int8", (2, 4))), 0)
-    assert_settled(bytes(fitted(net.bytes(net.minimum(y, 6)), EXPLICIT)), EXPLICIT)
+    y = net.mul(net.x, [[1], [-1]])
+    result = fitted(net.bytes(y, net.maximum(y, 0)), EXPLICIT)
+    assert oracle.op_names(result) == ["BROADCAST_TO", "MUL", "RELU"]
+    assert_settled(bytes(result), EXPLICIT)
 
 
 @pytest.mark.parametrize(

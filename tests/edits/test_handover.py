@@ -129,6 +129,16 @@ def test_the_transpose_goes_at_the_input_of_the_cut_model():
     assert "'mul1', the caller must now transpose by [0, 2, 3, 1]" in notes(result)
 
 
+def test_all_transposes_at_an_end_go_as_one():
+    net = Net(shape=(1, 3, 5, 6))
+    x = net.transpose(net.abs(net.transpose(net.x, [0, 1, 3, 2])), [0, 2, 3, 1])
+    y = net.transpose(net.abs(net.transpose(net.conv(x), [0, 3, 1, 2])), [0, 1, 3, 2])
+    original = net.bytes(y, signature=True)
+    result = edited(original, **INPUT, **OUTPUT)
+    assert oracle.op_names(result) == ["ABS", "CONV_2D", "ABS"]
+    assert_old_results(original, result, *oracle.random_inputs(original))
+
+
 def test_a_gray_image_has_a_reshape_for_its_transpose():
     net = Net(shape=(1, 1, 5, 6))
     y = net.conv(net.reshape(net.x, [1, 5, 6, 1]), channels=1)

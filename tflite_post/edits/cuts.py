@@ -11,6 +11,7 @@ from tflite_post.errors import RequestError, suggest
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 
 _MOST_NAMED = 6
+_IS_CONSTANT = "is a constant, and a model can be cut only at a result."
 
 
 def keep_signature(model: Model, key: str) -> Iterator[str]:
@@ -34,6 +35,8 @@ def choose_ends(model: Model, inputs: Sequence[str], outputs: Sequence[str]) -> 
     fitting = [found for found in directories if all(map(found.has, (*inputs, *outputs)))]
     if not fitting:
         raise RequestError("those tensors lie in different signatures; --signature picks one.")
+    # One signature's output key is often the next one's input key.
+    fitting = [found for found in fitting if not found.turns_around(inputs, outputs)] or fitting
 
     used_before = set(model.reachable(model.entries))
     for directory in fitting:
@@ -67,6 +70,11 @@ class _Directory:
     def has(self, name: str) -> bool:
         return name in self.names
 
+    def turns_around(self, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
+        """Whether these names would make an input of an output, or an output of an input."""
+        ins, outs = (self.own[side].keys() for side in SIDES)
+        return not ((outs - ins).isdisjoint(inputs) and (ins - outs).isdisjoint(outputs))
+
     def find(self, name: str, side: Side) -> Tensor:
         tensors = self.own[side].get(name) or self.names[name]
         if len(tensors) > 1:
@@ -91,7 +99,7 @@ def _require_known(name: str, directories: list[_Directory]) -> None:
         return
     tensors = (tensor for directory in directories for tensor in directory.graph.tensors())
     if any(name in (tensor.name, f"#{tensor.origin}") for tensor in tensors):
-        raise RequestError(f"'{name}' is a constant, and a model can be cut only at a result.")
+        raise RequestError(f"'{name}' {_IS_CONSTANT}")
     choices = (
         choice
         for directory in directories
@@ -115,6 +123,16 @@ def _require_fit(model: Model, graph: Graph, inputs: list[Tensor], outputs: list
             is_state = tensor.is_variable or tensor.dtype in (DType.RESOURCE, DType.VARIANT)
             if is_state and tensor not in present:
                 raise RequestError(f"{_label(tensor)} is state, which cannot be an {side}.")
+    for tensor in outputs:
+        if tensor not in graph.outputs and _is_weight(tensor):
+            raise RequestError(f"{_label(tensor)} {_IS_CONSTANT}")
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    """XNNPACK unpacks these once and for all, and cannot return one."""
+    while (op := tensor.producer) and op.kind in ("DEQUANTIZE", "DENSIFY") and op.operands:
+        tensor = op.operands[0]
+    return tensor.is_constant
 
 
 def _label(tensor: Tensor) -> str:

@@ -57,9 +57,11 @@ class Descriptions:
         metadata.keep_files_of([table for tensor, (_, table) in old.items() if tensor not in kept])
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():
-            for order in (*self.orders.get(tensor, ()), tensor.order):
-                if list(order) != sorted(order):
-                    metadata.permute_dimensions(table, order)
+            order = list(range(len(tensor.shape or ())))
+            for step in filter(None, (*self.orders.get(tensor, ()), tensor.order)):
+                order = [order[axis] for axis in step]
+            if order != sorted(order):
+                metadata.permute_dimensions(table, order)
             if steps := self.handed_over.get(tensor):
                 _extend_normalization(metadata, table, steps)
                 metadata.set_stats(table, [])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tflite_post.edits.descriptions import Descriptions
 from tflite_post.edits.handover.preprocessing import drop_steps, leading_steps
-from tflite_post.edits.handover.transposes import drop_after_input, drop_before_output
+from tflite_post.edits.handover.transposes import drop_transposes
 from tflite_post.edits.ports import ports
 from tflite_post.errors import RequestError
 from tflite_post.ir import Model
@@ -19,7 +19,7 @@ def at_inputs(
     for port in ports(model, "input"):
         steps = leading_steps(port, transposes) if preprocessing else []
         recipe = drop_steps(port, steps, descriptions) if steps else []
-        order = drop_after_input(port, log) if transposes else None
+        order = drop_transposes(port, log) if transposes else None
         if order:
             recipe.append(f"transpose by {list(order)}")
         if recipe:
@@ -40,7 +40,7 @@ def at_outputs(model: Model, log: Log) -> list[str]:
     notes = [
         f"For the old {port}, the caller must now transpose by {list(order)}."
         for port in ports(model, "output")
-        if (order := drop_before_output(port, log))
+        if (order := drop_transposes(port, log))
     ]
     if not notes:
         raise RequestError("--drop-output-transpose found no output that comes from a TRANSPOSE.")

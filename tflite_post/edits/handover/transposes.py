@@ -39,49 +39,57 @@ class Transposition(NamedTuple):
         return cls(op, tuple(sources[axis] if axis in sources else next(units) for axis in axes))
 
 
-def drop_after_input(port: Port, log: Log) -> tuple[int, ...] | None:
-    """Returns the order by which the caller must now transpose, if one went."""
+def drop_transposes(port: Port, log: Log) -> tuple[int, ...] | None:
+    """If any went, the order that makes the new input of the old, or the old output of the new."""
+    drop = _drop_after_input if port.side == "input" else _drop_before_output
+    if port.is_called or not drop(port, log):
+        return None
+    while drop(port, log):
+        pass
+    return port.tensor.order if port.side == "input" else _inverse(port.tensor.order)
+
+
+def _drop_after_input(port: Port, log: Log) -> bool:
     graph, edge = port.graph, port.tensor
     chain, end = _chain_after(edge)
     transposes = _equal_transposes(end)
-    if not transposes or port.is_called:
-        return None
+    if not transposes:
+        return False
     if not chain and any(graph in transpose.op.out.readers for transpose in transposes):
-        return None  # the input would be the output
+        return False  # the input would be the output
     order = transposes[0].order
     if len(edge.shape or ()) != len(order):
-        return None  # the chain broadcasts it to more axes
+        return False  # the chain broadcasts it to more axes
     stand_in = edge.like(_transposed(edge.shape or (), order))
     if not _replayed(chain, stand_in, order):
-        return None
+        return False
 
     graph.redirect(edge, edge.like(edge.shape))  # the old ops keep the old layout until they go
     _reorder(edge, order)
     value = _replayed(chain, edge, order) or edge
     proposal = Proposal(transposes[0].op, {transpose.op.out: value for transpose in transposes})
     _commit(graph, proposal, log, "drop_input_transpose")
-    return order
+    return True
 
 
-def drop_before_output(port: Port, log: Log) -> tuple[int, ...] | None:
-    """Returns the order that gives the old output from the new one, if one went."""
+def _drop_before_output(port: Port, log: Log) -> bool:
     graph, edge = port.graph, port.tensor
     chain, start = _chain_before(edge)
     transpose = Transposition.of(start.producer)
-    if not transpose or len(edge.readers) > 1 or port.is_called:
-        return None
+    if not transpose or len(edge.readers) > 1:
+        return False
     x = transpose.op.input(0)
     if not chain and (not x.producer or graph in x.readers):
-        return None  # one tensor would be two of the model's ends
-    inverse = tuple(np.argsort(transpose.order).tolist())
+        return False  # one tensor would be two of the model's ends
+    inverse = _inverse(transpose.order)
     value = _replayed(chain, x, inverse)
     if not value:
-        return None
+        return False
 
     _reorder(edge, inverse)
     last = chain[-1] if chain else transpose.op
     _commit(graph, Proposal(last, {edge: value}), log, "drop_output_transpose")
-    return transpose.order
+    return True
 
 
 def _chain_after(tensor: Tensor) -> tuple[list[Op], Tensor]:
@@ -132,6 +140,10 @@ def _replayed(chain: list[Op], value: Tensor, order: Sequence[int]) -> Tensor | 
 
 def _transposed(shape: Shape, order: Sequence[int]) -> Shape:
     return tuple(shape[axis] for axis in order)
+
+
+def _inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(np.argsort(order).tolist())
 
 
 def _reorder(edge: Tensor, order: Sequence[int]) -> None:
