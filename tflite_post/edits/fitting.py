@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from tflite_post.analysis.features import features
 from tflite_post.analysis.inference import infer
-from tflite_post.analysis.kinds import LINEAR
 from tflite_post.analysis.targets import Target, broadcasts, describe
 from tflite_post.analysis.versions import is_overstated, required_version
 from tflite_post.edits.lowerings import LOWERINGS, Lowering, fidelity_of, make_broadcast_explicit
@@ -21,6 +19,7 @@ from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
 from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.views import Linear
 
 _MOST_STEPS = 4  # from an op to its equivalent, and on to the equivalents of that one's ops
 _MOST_LISTED = 12
@@ -28,7 +27,6 @@ _MOST_BYTES_INSIDE = 2**31 - 1
 _NEEDS_LOSSY = "its equivalent rounds differently, which --lossy allows"
 _NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives"
 DATA_SIZED = "its size depends on the data, and TFLite Micro has only fixed sizes"
-_WEIGHTS = {"hybrid": "dynamic-range", "sparse": "sparse", "blockwise": "blockwise"}
 
 
 class _Route(NamedTuple):
@@ -206,11 +204,15 @@ class Fitter:
 
 def form_of(op: Op) -> str:
     """With the form of its weights, where that may be what a target lacks."""
-    found = features(op) if op.kind in LINEAR else ()
-    words = [word for feature, word in _WEIGHTS.items() if feature in found]
-    if op.kind == "FULLY_CONNECTED" and "per_channel" in found:
-        words.insert(0, "per-channel")
-    return " ".join([*words, describe(op)])
+    if not (linear := Linear.of(op)):
+        return describe(op)
+    quant = linear.weights.quant
+    forms = {
+        "sparse": linear.weights.extras.sparsity,
+        "per-channel": op.kind == "FULLY_CONNECTED" and quant and quant.per_channel,
+        "dynamic-range": linear.is_hybrid,
+    }
+    return " ".join([*(word for word, holds in forms.items() if holds), describe(op)])
 
 
 def _pinned(tensor: Tensor) -> Tensor:
