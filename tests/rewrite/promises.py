@@ -61,7 +61,7 @@ def check_fitting(original, options):
     try:
         result = tflite_post.optimize(original, **options)
     except tflite_post.RequestError as error:
-        if not re.search(r"[A-Z_0-9]+ \(\d+ ops?\): ", str(error)):
+        if not re.search(r"[A-Z_0-9]+ \(\d+ ops?\): |Give the true sizes", str(error)):
             raise
         return error
     report, result = result.report, bytes(result)

@@ -216,7 +216,7 @@ def _detach(port: Port, boundary: _Boundary) -> list[Tensor]:
         edge.declared = None  # a stale shape must not pass to the op that now writes the edge
     inner = edge.like(edge.shape)  # for the ops that go on using the old type
     inner.declared = edge.declared
-    graph.substitute(edge, inner)
+    graph.substitute({edge: inner})
     for op in boundary.adaptors:
         if port.side == "input" or not op.out.readers:
             graph.remove(op)
@@ -227,7 +227,7 @@ def _attach(port: Port, core: Tensor, can_merge: bool) -> None:
     """Let the edge take the core's place, or else convert between them."""
     graph, edge = port.graph, port.tensor
     if can_merge and core not in (*graph.inputs, *graph.outputs):
-        graph.substitute(core, edge)
+        graph.substitute({core: edge})
         for op in (*edge.readers, edge.producer):
             if isinstance(op, Op) and op.kind == "QUANTIZE" and _converts(op):
                 op.version = max(op.version, required_version(op))

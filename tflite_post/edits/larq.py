@@ -54,7 +54,7 @@ def _strip(port: Port, ops: list[Op]) -> str:
         port.graph.remove(op)
     edge.dtype, edge.quant, edge.extras = DType.INT32, None, packed.extras
     edge.shape, edge.declared, edge.origin = packed.shape, packed.declared, packed.origin
-    port.graph.substitute(packed, edge)
+    port.graph.substitute({packed: edge})
     return (
         f"The {port} now packs its {channels} channels into int32 words: channel c is bit "
         "c % 32 of word c // 32, and a set bit stands for -1."

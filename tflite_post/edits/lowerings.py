@@ -21,7 +21,7 @@ from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, r
 from tflite_post.rewrite.build import can_spell
 from tflite_post.rules.weights import channel_norms, new_bias, real_bias
 from tflite_post.runtime import pieces, sandbox
-from tflite_post.views import FullyConnected, Linear, Reshape
+from tflite_post.views import FullyConnected, Linear, ReshapeOrNoop
 
 Lowering = Callable[[Op], Tensor | None]
 LOWERINGS: dict[Lowering, Fidelity] = {}
@@ -115,7 +115,7 @@ def split_requantizing_relu(op: Op) -> Tensor | None:
 
 @_lowering(Fidelity.EXACT)
 def use_reshape(op: Op) -> Tensor | None:
-    view = Reshape.of(op) if op.kind != "RESHAPE" else None
+    view = ReshapeOrNoop.of(op) if op.kind != "RESHAPE" else None
     return reshape(view.x, view.after) if view and can_spell(view.after) else None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tflite_post.ir.op import Op
 from tflite_post.ir.tensor import Tensor
@@ -66,12 +66,14 @@ class Graph:
                 reader.inputs[position] = new
         self.edits += 1
 
-    def substitute(self, old: Tensor, new: Tensor) -> None:
-        """Make the op that writes `old` write `new`, and its readers follow."""
-        if (op := old.producer) is not None:
-            op.outputs = [new if tensor is old else tensor for tensor in op.outputs]
-            old.producer, new.producer = None, op
-        self.redirect(old, new)
+    def substitute(self, heirs: Mapping[Tensor, Tensor]) -> None:
+        """Make the op that writes each key write its value, and its readers follow."""
+        for op in {old.producer for old in heirs if old.producer}:
+            op.outputs = [heirs.get(tensor, tensor) for tensor in op.outputs]
+        for old, new in heirs.items():
+            if old.producer:
+                old.producer, new.producer = None, old.producer
+            self.redirect(old, new)
 
     def sort(self) -> None:
         """Put the ops in order of rank, except that none comes before what it reads."""

@@ -133,7 +133,7 @@ class Change:
             elif old.declared and value.shape not in (None, old.declared.claim):
                 old.declared = old.declared if graph in old.readers else None
             old.shape, old.entries = value.shape, value.entries
-            graph.substitute(value, old)
+        graph.substitute(self._heirs)
         holders = [self._heirs.get(value, value) for value in self.values.values()]
         for old, holder in zip(self.values, holders, strict=True):
             if holder is not old:

@@ -13,7 +13,7 @@ from tflite_post.edits.ports import Port, only_reader
 from tflite_post.edits.shapes import redeclare
 from tflite_post.ir import Array, Op, Tensor
 from tflite_post.rewrite import constant_value
-from tflite_post.views import Affine, Reshape
+from tflite_post.views import Affine, ReshapeOrNoop
 
 _CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
@@ -75,7 +75,7 @@ def _in_words(op: Op, x: Tensor, out: Tensor) -> str | None:
         depth, on, off = (_numbers(constant_value(tensor)) for tensor in op.operands[1:])
         axis = op.options["axis"]
         return f"one-hot encode to depth {depth} along axis {axis}, with {on} and {off}"
-    if reshape := Reshape.of(op):
+    if reshape := ReshapeOrNoop.of(op):
         return f"reshape to {list(reshape.after)}"
     affine = Affine.of(op)
     if not affine or affine.activation != "NONE" or affine.widens:
@@ -91,7 +91,7 @@ def _recipe(steps: list[Step]) -> Iterator[str]:
     is_stored = True  # whether the caller has the numbers as the model had them
     for step in steps:
         wants_reals = step.op.kind in _CONVERSIONS or bool(Affine.of(step.op))
-        if not (step.order or Reshape.of(step.op)):
+        if not (step.order or ReshapeOrNoop.of(step.op)):
             if step.x.is_quantized and wants_reals == is_stored:
                 yield _conversion("dequantize" if wants_reals else "quantize", step.x)
             is_stored = not wants_reals
