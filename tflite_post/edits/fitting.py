@@ -11,6 +11,7 @@ from tflite_post.analysis.inference import infer
 from tflite_post.analysis.targets import Target, broadcasts, describe
 from tflite_post.analysis.versions import is_overstated, required_version
 from tflite_post.edits.lowerings import LOWERINGS, Lowering, fidelity_of, make_broadcast_explicit
+from tflite_post.edits.shapes import sized_by_data
 from tflite_post.errors import RequestError
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, emit, known, require
@@ -18,12 +19,14 @@ from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
 from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.views import Linear
 
 _MOST_STEPS = 4  # from an op to its equivalent, and on to the equivalents of that one's ops
 _MOST_LISTED = 12
 _MOST_BYTES_INSIDE = 2**31 - 1
-_NEEDS_LOSSY = "its equivalent could move a quantized value, which --lossy allows"
+_NEEDS_LOSSY = "its equivalent rounds differently, which --lossy allows"
 _NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives"
+DATA_SIZED = "its size depends on the data, and TFLite Micro has only fixed sizes"
 
 
 class _Route(NamedTuple):
@@ -47,6 +50,8 @@ class Fitter:
             for op in list(graph.ops):
                 self._fit(graph, op, may_edit)
             graph.sort()
+        if self.target.name == "micro":
+            self.failures.update((describe(op), DATA_SIZED) for op in sized_by_data(self.model))
         self._raise_failures(f"the model does not fit {self.target}")
         if self.target.name == "micro" and may_edit:
             yield from self._store_shapes()
@@ -84,7 +89,7 @@ class Fitter:
                 return
         except DeclinedError as obstacle:
             reason += f", and {obstacle}"
-        self.failures[describe(op), reason] += 1
+        self.failures[form_of(op), reason] += 1
 
     def _lower(self, graph: Graph, op: Op) -> bool:
         """False if an op has no equivalent. Raises where it has one that cannot be used."""
@@ -195,6 +200,19 @@ class Fitter:
         model.set_metadata("buffer_location", None)
         model.graphs[0].edits += 1
         yield f"The weights have moved inside the flatbuffer, where {target} looks for them."
+
+
+def form_of(op: Op) -> str:
+    """With the form of its weights, where that may be what a target lacks."""
+    if not (linear := Linear.of(op)):
+        return describe(op)
+    quant = linear.weights.quant
+    forms = {
+        "sparse": linear.weights.extras.sparsity,
+        "per-channel": op.kind == "FULLY_CONNECTED" and quant and quant.per_channel,
+        "dynamic-range": linear.is_hybrid,
+    }
+    return " ".join([*(word for word, holds in forms.items() if holds), describe(op)])
 
 
 def _pinned(tensor: Tensor) -> Tensor:
