@@ -31,10 +31,12 @@ def check_plan(result: Subject, outcome: Check) -> None:
         outcome.faults += faults
         return
     outcome.checked.append("The memory plan puts no tensor over one that is still needed.")
+    if not has_micro():
+        return
     with suppress(RunError):
-        if has_micro() and _changes_outputs(result):
+        if _changes_outputs(result):
             outcome.faults.append("The memory plan changes the outputs on TFLite Micro.")
-        elif has_micro():
+        else:
             outcome.checked.append("On TFLite Micro, the outputs are the same without the plan.")
 
 
