@@ -301,6 +301,23 @@ def test_an_output_never_becomes_float16_weights():
     assert "XNNPACK" in outcome(model, rule_on("ABS", lambda op: op.input(0)))
 
 
+def test_what_an_output_dequantizes_never_becomes_a_constant():
+    net = Net("int8", (2, 4))
+    folded = net.relu(net.constant(net.normal(2, 4), net.x))
+    original = net.bytes(net.dequantize(folded), net.dequantize(net.x))
+    result, inputs = tflite_post.optimize(original), oracle.random_inputs(original)
+    np.testing.assert_equal(*(oracle.run(m, inputs, xnnpack=True) for m in (result, original)))
+
+
+def test_a_value_that_stands_in_for_a_removed_op_ends_a_stretch():
+    """Else the check takes a lossy fold together with the ops that magnify its rounding."""
+    net = Net("int8", (1, 6, 6, 6))
+    scaled = net.mul(net.transpose(net.conv(net.x, 8, 1), [0, 3, 1, 2]), 0.9)
+    back = net.transpose(scaled, [0, 2, 3, 1])
+    y = net.add(back, back, like=encoding("int8", back.quant.scale / 8))
+    assert tflite_post.optimize(net.bytes(y), lossy=True).report.check.verdict == "within tolerance"
+
+
 def test_one_output_of_an_op_is_replaced_and_the_other_stays():
     net = Net(shape=(1, 4))
     first, second = net.split(0, net.concatenation(net.x, net.neg(net.x)), outputs=2, num_splits=2)

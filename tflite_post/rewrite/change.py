@@ -11,6 +11,7 @@ from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.rule import Proposal
 
 _CIRCULAR = "the new value depends on the one that it replaces"
+_UNPACKED_OUTPUT = "XNNPACK cannot return an unpacked constant"
 
 
 class Change:
@@ -114,7 +115,8 @@ class Change:
             require(value.encoding == old.encoding, "the two sides differ in type or quantization")
             if graph in old.readers:
                 require(can_inherit, "an output of the model needs an op of its own")
-                require(not _is_unpacked(value), "XNNPACK cannot return an unpacked constant")
+                require(not _is_unpacked(value), _UNPACKED_OUTPUT)
+            require(not (value.is_constant and _is_returned_unpacked(old, graph)), _UNPACKED_OUTPUT)
             if can_inherit and (is_new or graph in old.readers):
                 self._heirs[value] = old
 
@@ -137,6 +139,8 @@ class Change:
         holders = [self._heirs.get(value, value) for value in self.values.values()]
         for old, holder in zip(self.values, holders, strict=True):
             if holder is not old:
+                if holder.origin is None and holder.producer:
+                    holder.origin = old.origin  # so that the check can end a stretch here
                 graph.redirect(old, holder)
         return holders
 
@@ -153,6 +157,11 @@ def _last_value(tensor: Tensor, values: Mapping[Tensor, Tensor]) -> Tensor:
 def _is_unpacked(tensor: Tensor) -> bool:
     op = tensor.producer
     return op is not None and op.kind in ("DEQUANTIZE", "DENSIFY") and op.input(0).is_constant
+
+
+def _is_returned_unpacked(tensor: Tensor, graph: Graph) -> bool:
+    readers = (op for op in tensor.readers if isinstance(op, Op) and op.kind == "DEQUANTIZE")
+    return any(graph in out.readers for op in readers for out in op.outputs)
 
 
 def _refines(shape: Shape | None, known: Shape | None) -> bool:
