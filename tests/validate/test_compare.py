@@ -312,7 +312,7 @@ def test_a_result_of_a_loop_that_nothing_reads_is_not_compared():
     assert "2 tensors were compared" in said(comparison)
 
 
-def test_the_mean_of_centred_values_is_only_rounding_error():
+def test_an_absolute_tolerance_accepts_terms_that_cancel():
     def centred_mean(shift):
         def body(net, x):
             centred = net.sub(x, net.mean(x, [1, 2], keep_dims=True))
@@ -322,8 +322,8 @@ def test_the_mean_of_centred_values_is_only_rounding_error():
 
         return models.plain(body)
 
-    assert compare(centred_mean(None), centred_mean(0.0)).verdict == "within tolerance"
-    assert not compare(centred_mean(None), centred_mean(1e-4))
+    assert compare(centred_mean(None), centred_mean(0.0), atol=1e-6).verdict == "within tolerance"
+    assert not compare(centred_mean(None), centred_mean(1e-4), atol=1e-6)
 
 
 def test_a_saturation_is_excused_where_the_models_reshape_at_different_places():

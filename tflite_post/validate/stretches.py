@@ -26,8 +26,6 @@ from tflite_post.validate.measure import (
 
 Values = Callable[[Tensor], "Array | None"]
 
-_CANCELLED = 0.01  # of its largest term: a sum below this is judged as if it had this size
-
 
 def run_stretches(
     differences: Differences,
@@ -54,10 +52,7 @@ def run_stretches(
         if result and (ours is None or theirs is None):
             ours, theirs, excused = original(stretch.a), result(stretch.b), None
         if ours is not None and theirs is not None:
-            gap = measure(stretch.a, ours, stretch.b, theirs, excused)
-            if gap.error:
-                gap = gap._replace(peak=max(gap.peak, _CANCELLED * a.largest_term(stretch.ops_a)))
-            stretch.gaps.append(gap)
+            stretch.gaps.append(measure(stretch.a, ours, stretch.b, theirs, excused))
             stretch.has_excuses |= excused is not None and bool(excused.any())
             stretch.was_run |= is_informative(ours, excused)
             continue
@@ -109,12 +104,6 @@ class _Side:
         if ops:
             return self.values.get(tensor)
         return tensor.value if tensor.is_constant else tamed(self.given(tensor))
-
-    def largest_term(self, ops: list[Op]) -> float:
-        """Of the float sums among these ops. Where terms cancel, their rounding error is left."""
-        summed = (self.cut[op].input(0) for op in ops if op.kind in ("MEAN", "SUM"))
-        terms = (self.values[t] for t in summed if t.dtype.is_float and t in self.values)
-        return max((float(np.abs(v).max(initial=0)) for v in terms if is_finite(v)), default=0)
 
     def failures(self, ops: list[Op]) -> list[str]:
         return [reason for op in ops if (reason := self.pieces.failures.get(self.cut[op]))]
