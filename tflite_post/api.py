@@ -162,7 +162,8 @@ def _check(
         return Comparison(outcome)
     with a.shared() as first, b.shared() as second:
         settings = options.limits, samples, options.interpreter, options.timeout
-        return Comparison(check(Job(first, second, lineages, fidelity, *settings)))
+        is_for_micro = isinstance(options, Options) and options.target == "micro"
+        return Comparison(check(Job(first, second, lineages, fidelity, *settings, is_for_micro)))
 
 
 def _read(model: Source) -> tuple[Image, Model]:

@@ -5,6 +5,7 @@ from tests import oracle
 from tests.edits.interfaces import edited, ends, keys, notes, refusal, with_signatures
 from tests.format.objects import CODE, TYPE, Draft, schema
 from tests.nets import Net
+from tflite_post import optimize
 from tflite_post.format import write
 from tflite_post.ir import Signature
 
@@ -202,3 +203,12 @@ def test_unpacked_weights_are_no_place_to_cut():
     net = Net()
     original = net.bytes(net.conv(net.x, weights="float16"))
     assert "'dequantize0' is a constant" in refusal(original, outputs="dequantize0")
+
+
+def test_a_cut_that_also_narrows_its_input_passes_the_check():
+    net = Net("int16")
+    inner = net.conv(net.x)
+    inner.name = "inner"
+    result = optimize(net.bytes(net.conv(inner)), inputs="inner", input_type="int8")
+    assert oracle.op_names(result) == ["QUANTIZE", "CONV_2D"]
+    assert result.report.check.verdict == "within tolerance"

@@ -111,7 +111,7 @@ class _Checker:
         pair, job, outcome = trials.pair, self.job, self.outcome
         original = Subject(self.a, pair.a, job.original, self.engine)
         result = Subject(self.b, pair.b, job.result, self.engine)
-        whole = WholeCheck(original, result, trials, outcome)
+        whole = WholeCheck(original, result, trials, outcome, job.is_for_micro)
         self.wholes.append(whole)
         kernels = whole.run() if self.is_in_order else None
         keys = [signature.key for signature in self.b.signatures_of(pair.b)]

@@ -27,6 +27,7 @@ class Job(NamedTuple):
     samples: Mapping[str, Array] | None = None
     interpreter: str = "litert"
     timeout: float | None = None
+    is_for_micro: bool = False
 
 
 def check(job: Job) -> Check:

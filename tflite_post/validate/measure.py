@@ -23,6 +23,11 @@ def convert(value: Array, source: Tensor, target: Tensor) -> Array:
     return to_stored(to_real(value, source), target)
 
 
+def as_held_by(other: Tensor, value: Array, tensor: Tensor) -> Array:
+    """The nearest value of `tensor` that `other` can hold too."""
+    return convert(convert(value, tensor, other), other, tensor)
+
+
 def _laid_out(value: Array, source: Tensor, target: Tensor) -> Array:
     if source.order == target.order or value.ndim != len(source.order or target.order):
         return value

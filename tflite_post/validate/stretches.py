@@ -17,6 +17,8 @@ from tflite_post.runtime.session import Engine
 from tflite_post.validate.differences import Differences, Stretch
 from tflite_post.validate.measure import (
     OVERFLOWED,
+    as_held_by,
+    coarser,
     convert,
     is_finite,
     is_informative,
@@ -44,7 +46,15 @@ def run_stretches(
         value = original(pair.twins[tensor]) if tensor in pair.twins else None
         return None if value is None else convert(value, pair.twins[tensor], tensor)
 
-    a = _Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, original)
+    # Where the result now starts at an inner tensor in a coarser type, both start from that.
+    heirs = {twin: t for t in pair.b.inputs if (twin := pair.twins.get(t)) and twin.producer}
+    narrowed = {twin: heir for twin, heir in heirs.items() if coarser(twin, heir) is heir}
+
+    def shared(tensor: Tensor) -> Array | None:
+        value, heir = original(tensor), narrowed.get(tensor)
+        return value if value is None or heir is None else as_held_by(heir, value, tensor)
+
+    a = _Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, shared)
     b = _Side(engine, pair.b, (s.ops_b for s in stretches), differences.anchors_b, converted)
     for stretch in stretches:
         ours, theirs = a.end(stretch.a, stretch.ops_a), b.end(stretch.b, stretch.ops_b)
@@ -54,6 +64,7 @@ def run_stretches(
         if ours is not None and theirs is not None:
             stretch.gaps.append(measure(stretch.a, ours, stretch.b, theirs, excused))
             stretch.has_excuses |= excused is not None and bool(excused.any())
+            stretch.has_excuses |= any(t in narrowed for op in stretch.ops_a for t in op.operands)
             stretch.was_run |= is_informative(ours, excused)
             continue
         is_one_sided = is_real and ours is not None

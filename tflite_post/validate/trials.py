@@ -8,7 +8,7 @@ from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.effects import touches_state
 from tflite_post.ir import Array, Tensor, is_static
 from tflite_post.validate.differences import Differences
-from tflite_post.validate.measure import coarser, convert
+from tflite_post.validate.measure import as_held_by, coarser
 from tflite_post.validate.noise import Noise
 
 Feeds = Mapping[Tensor, Array]
@@ -50,5 +50,5 @@ class Trials:
         shared = dict(feeds)
         for tensor, value in feeds.items():
             if (heir := heirs.get(tensor)) and coarser(tensor, heir) is heir:
-                shared[tensor] = convert(convert(value, tensor, heir), heir, tensor)
+                shared[tensor] = as_held_by(heir, value, tensor)
         return shared

@@ -57,6 +57,12 @@ class Whole:
             session.run_signature(signature.key, keyed)
         self.session = session
 
+    def again(self, kernels: Kernels) -> Whole:
+        """A new run on the same inputs."""
+        other = self.subject.start(kernels)
+        other.run(self.values)
+        return other
+
     def get(self, tensor: Tensor, borrow: bool = False) -> Array | None:
         """A borrowed value is no copy, and must be let go before the next run."""
         if tensor in self.values:

@@ -17,6 +17,7 @@ from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.differences import Stretch
 from tflite_post.validate.measure import convert, is_finite, is_informative, measure
 from tflite_post.validate.noise import MOST_BYTES
+from tflite_post.validate.other_kernels import try_default_delegate, try_micro
 from tflite_post.validate.stretches import run_stretches
 from tflite_post.validate.trials import Feeds, Trials
 from tflite_post.validate.verdict import Check, Gap
@@ -28,7 +29,10 @@ _NO_OTHER_INPUT_HELPS = (*_NO_KERNEL, "on its own", "crashed", _TOO_SLOW)
 
 
 class WholeCheck:
-    def __init__(self, original: Subject, result: Subject, trials: Trials, outcome: Check) -> None:
+    def __init__(
+        self, original: Subject, result: Subject, trials: Trials, outcome: Check, is_for_micro: bool
+    ) -> None:
+        self.is_for_micro = is_for_micro
         self.original, self.result, self.trials, self.outcome = original, result, trials, outcome
         self.differences, self.twins = trials.differences, trials.pair.twins
         self.output_gaps: dict[Tensor, Gap] = {}
@@ -140,7 +144,9 @@ class WholeCheck:
         is_builtin = type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN
         if is_builtin and not (self.was_delegated or self._was_too_small()):
             self.was_delegated = True
-            self._try_default_delegate(feeds, theirs)
+            try_default_delegate(self.a, self.b, self.outcome)
+            if self.is_for_micro and self.b.number == 0 and has_micro():
+                try_micro(self.b, self.outcome)
         self._compare_outputs()
         if self.a.keep_all:
             self._compare_inside()
@@ -162,16 +168,6 @@ class WholeCheck:
         if twin is None or (value := self.a.get(twin)) is None:
             raise RunError(f"it does not show its tensor '{tensor.name}'")
         return convert(value, twin, tensor)
-
-    def _try_default_delegate(self, ours: Feeds, theirs: Feeds) -> None:
-        try:
-            self.result.start(Kernels.DEFAULT).run(theirs)
-        except RunError as error:
-            with suppress(RunError):
-                self.original.start(Kernels.DEFAULT).run(ours)
-                self._only_the_first_runs(Kernels.DEFAULT, error)
-        else:
-            self.outcome.checked.append("The result also runs with the default delegate.")
 
     def _both(self, tensors: Iterable[Tensor]) -> Iterator[tuple[Tensor, Array, Tensor, Array]]:
         """Each tensor of the result that has a twin, with the two values."""

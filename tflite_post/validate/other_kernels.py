@@ -1,0 +1,66 @@
+"""A result that is right on the builtin kernels must also work where its users will run it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from tflite_post.analysis.quantization import to_real
+from tflite_post.ir import Array, Tensor
+from tflite_post.runtime.sandbox import RunError
+from tflite_post.runtime.session import Kernels
+from tflite_post.validate.verdict import Check
+from tflite_post.validate.whole import Whole
+
+# Shares of an output's peak. Two sets of kernels round differently, so only garbage counts.
+_CLOSE, _GROSS = 0.01, 0.1
+_FEWEST_STEPS = 64  # that a quantized peak counts as
+
+
+def try_default_delegate(original: Whole, result: Whole, outcome: Check) -> None:
+    """Both have just run on the builtin kernels. Only what the original can do is asked."""
+    try:
+        errors = _errors(result)
+        garbled = (t.name for t, shares in errors if not np.median(shares) < _GROSS)
+        if (name := next(garbled, None)) is None:
+            outcome.checked.append("The result also runs with the default delegate.")
+            return
+        fault = f"Only the second model gives a wrong '{name}' on {Kernels.DEFAULT.value}."
+        limit = _CLOSE
+    except RunError as error:
+        fault, limit = f"Only the first model runs on {Kernels.DEFAULT.value}: {error}", None
+    with suppress(RunError):
+        theirs = list(_errors(original))
+        if limit is None or all(shares.max() <= limit for _, shares in theirs):
+            outcome.faults.append(fault)
+
+
+def try_micro(result: Whole, outcome: Check) -> None:
+    """Its kernels refuse some scales and sizes that no table of ops tells."""
+    try:
+        result.again(Kernels.MICRO)
+    except RunError as error:
+        outcome.faults.append(f"It does not run on {Kernels.MICRO.value}: {error}")
+    else:
+        outcome.checked.append(f"The result also runs on {Kernels.MICRO.value}.")
+
+
+def _errors(builtin: Whole) -> Iterator[tuple[Tensor, Array]]:
+    """How far the default delegate moves each element of the real outputs, over their peak."""
+    delegated = builtin.again(Kernels.DEFAULT)
+    for tensor in builtin.subject.graph.outputs:
+        ours, theirs = builtin.get(tensor), delegated.get(tensor)
+        is_real = tensor.dtype.is_float or tensor.is_quantized
+        if not is_real or ours is None or theirs is None or ours.shape != theirs.shape:
+            continue
+        ours, theirs = to_real(ours, tensor), to_real(theirs, tensor)
+        if ours.size > 2 and 0 < (peak := np.abs(ours).max()) < np.inf:
+            yield tensor, np.abs(ours - theirs) / max(peak, _FEWEST_STEPS * _step(tensor))
+
+
+def _step(tensor: Tensor) -> float:
+    op = tensor.producer
+    stored = op.input(0) if op and op.kind == "DEQUANTIZE" and not op.is_opaque else tensor
+    return stored.quant.scale if stored.quant and stored.is_quantized else 0
