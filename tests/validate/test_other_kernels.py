@@ -40,5 +40,5 @@ def test_a_result_for_micro_is_run_there():
     pytest.importorskip("tflite_micro")
     checked = optimize(comparing(0.5), target="micro", strip_names=True).report.check.checked
     assert "The result also runs on TFLite Micro." in checked
-    with pytest.raises(MismatchError, match="does not run on TFLite Micro"):
+    with pytest.raises(MismatchError, match=r"does not run on TFLite Micro: .* of GREATER"):
         optimize(comparing(2.0), target="micro", strip_names=True)

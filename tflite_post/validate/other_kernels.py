@@ -7,15 +7,19 @@ from contextlib import suppress
 
 import numpy as np
 
+from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.quantization import to_real
 from tflite_post.ir import Array, Tensor
+from tflite_post.runtime.pieces import excerpt
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels
 from tflite_post.validate.verdict import Check
-from tflite_post.validate.whole import Whole
+from tflite_post.validate.whole import Subject, Whole
 
 # Shares of an output's peak. Two sets of kernels round differently, so only garbage counts.
 _CLOSE, _GROSS = 0.01, 0.1
+_MOST_MACS_ON_MICRO = 500_000_000  # a few seconds on its reference kernels
 _FEWEST_STEPS = 64  # that a quantized peak counts as
 
 
@@ -39,12 +43,32 @@ def try_default_delegate(original: Whole, result: Whole, outcome: Check) -> None
 
 def try_micro(result: Whole, outcome: Check) -> None:
     """Its kernels refuse some scales and sizes that no table of ops tells."""
+    subject = result.subject
+    is_quick = sum(map(multiply_accumulates, subject.model.ops())) < _MOST_MACS_ON_MICRO
     try:
-        result.again(Kernels.MICRO)
+        if is_quick:
+            result.again(Kernels.MICRO)
+        else:
+            subject.engine.open(subject.file, Kernels.MICRO)
     except RunError as error:
-        outcome.faults.append(f"It does not run on {Kernels.MICRO.value}: {error}")
+        cause = _refused_op(subject) or error
+        has_several = len(subject.model.entries) > 1
+        way_out = " It runs one signature, and --signature keeps one." * has_several
+        outcome.faults.append(f"It does not run on {Kernels.MICRO.value}: {cause}.{way_out}")
     else:
-        outcome.checked.append(f"The result also runs on {Kernels.MICRO.value}.")
+        outcome.checked.append(
+            f"The result also {'runs' if is_quick else 'loads'} on TFLite Micro."
+        )
+
+
+def _refused_op(subject: Subject) -> str | None:
+    """The runtime names none, so each is loaded alone."""
+    for op in filter(is_pure, subject.model.ops()):
+        try:
+            subject.engine.open(bytes(excerpt([op])[1]), Kernels.MICRO)
+        except RunError:
+            return f"its kernel refuses the scales or sizes of {op}"
+    return None
 
 
 def _errors(builtin: Whole) -> Iterator[tuple[Tensor, Array]]:
