@@ -42,7 +42,9 @@ def offline(graph: Graph, ops: Sequence[Op], shares: bool, is_thorough: bool) ->
     lives = lifetimes(graph, ops)
     packing = _Packing(blocks(graph, ops, lives, shares), lives)
     orders = islice(packing.orders(), max(_EFFORT // (3 * len(lives) + 1), 1))
-    best = min(map(packing.first_fit, orders), key=packing.size)
+    best = packing.first_fit(next(orders))
+    for order in orders:
+        best = min(best, packing.first_fit(order, limit=packing.size(best)), key=packing.size)
     return packing.placement(packing.improved(best) if is_thorough else best)
 
 
@@ -86,8 +88,13 @@ class _Packing:
             yield sorted(by_size, key=list(map(key, lives)).__getitem__)
         yield sorted(by_size, key=lambda number: _former_offset(self.blocks[number]))
 
-    def first_fit(self, order: Sequence[int], fixed: _Bases | None = None) -> _Bases:
-        """Each block at the lowest offset where none of its tensors meets another."""
+    def first_fit(
+        self, order: Sequence[int], fixed: _Bases | None = None, limit: float = math.inf
+    ) -> _Bases:
+        """Each block at the lowest offset where none of its tensors meets another.
+
+        It stops at the first block that ends past `limit`, since that plan has lost.
+        """
         bases = dict(fixed or {})
         sequence = [*bases, *order]
         rows = [row for number in sequence for row in self.rows[number]]
@@ -100,6 +107,8 @@ class _Packing:
                 ours, theirs = np.divmod(meet.ravel().nonzero()[0], placed)
                 lows, highs = start[theirs] - stop[own][ours], stop[theirs] - start[own][ours]
                 bases[number] = _lowest_outside(lows, highs)
+                if bases[number] + self.sizes[number] > limit:
+                    break
             start[own] += bases[number]
             stop[own] += bases[number]
             placed = own.stop
@@ -117,7 +126,7 @@ class _Packing:
             moved = places[-1] if random.random() < 0.5 else behind
             order.insert(ahead, order.pop(moved))
             kept = {number: best[number] for number in order[:ahead]}
-            best = min(self.first_fit(order[ahead:], kept), best, key=self.size)
+            best = min(self.first_fit(order[ahead:], kept, size), best, key=self.size)
         return best
 
     def _is_live(self, number: int, first: int, last: int) -> bool:

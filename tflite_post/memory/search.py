@@ -151,13 +151,13 @@ class Search:
         is_freed = any(
             tensor in layer.sources and tensor not in needed for tensor in overwritable(layer.op)
         )
-        taken = layer.needs(rows)
+        taken, given = layer.needs(rows), layer.gives(rows)
         for source in layer.sources:
             needed[source] = taken.hull(needed.get(source))
-        written = sum(_bytes(tensor, layer.gives(rows)) for tensor in layer.op.outputs)
+        written = sum(_bytes(tensor, given) for tensor in layer.op.outputs)
         if layer.pads:
             written = max(written, _bytes(layer.sources[0], taken) * 21 // 20)
-        written += scratch_bytes(layer.op) * layer.gives(rows).height // height_of(layer.op.out)
+        written += scratch_bytes(layer.op) * given.height // height_of(layer.op.out)
         live = sum(_bytes(tensor, held) for tensor, held in needed.items())
         return live + written * (not (self.shares and is_freed))
 
