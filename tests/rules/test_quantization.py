@@ -6,7 +6,6 @@ from tests.rules.examples import Example, shared, table
 WIDER = encoding("int8", 0.12, -3)
 MOVES = {
     "PAD": lambda n, x: n.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]),
-    "MIRROR_PAD": lambda n, x: n.mirror_pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]),
     "MAX_POOL_2D": lambda n, x: n.pool(x, padding="same"),
     "TRANSPOSE": lambda n, x: n.transpose(x, [0, 3, 1, 2]),
     "GATHER": lambda n, x: n.gather(x, [2, 0], axis=1),
@@ -104,6 +103,11 @@ def unfolded(build, reason):
         lambda n, x: n.quantize(n.dequantize(x), "uint8"),
         "merge_requantize: no kernel goes from int16 to uint8",
         "int16",
+    ),
+    mirror_pad=Example(
+        round_trip(lambda n, x: n.mirror_pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])),
+        "remove_round_trip: LiteRT's quantized MIRROR_PAD would be slower",
+        "int8",
     ),
     conv_shared=Example(
         lambda n, x: (y := n.conv(x), requantized(n, y)), shared("fold_requantize"), "int8"

@@ -18,7 +18,7 @@ from tflite_post.rewrite import (
 from tflite_post.rules.saturation import merged_activation
 from tflite_post.views import Activated
 
-_NOT_FOR_INT16 = ("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+_NOT_FOR_INT16 = {"DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
 
 
 class Quantize(View):
@@ -82,9 +82,10 @@ def remove_round_trip(quantize: Quantize) -> Tensor | None:
         dequantize = Dequantize.behind(trail.source)
         if dequantize and dequantize.x.encoding == quantize.out.encoding:
             require_unshared(*(step.out for step in trail.steps))
-            lacking = any(step.op.kind in _NOT_FOR_INT16 for step in trail.steps)
-            is_int16 = quantize.out.dtype is DType.INT16
-            require(not (is_int16 and lacking), "an op in between has no int16 kernel")
+            passed = {step.op.kind for step in trail.steps}
+            lacks_kernel = quantize.out.dtype is DType.INT16 and passed & _NOT_FOR_INT16
+            require(not lacks_kernel, "an op in between has no int16 kernel")
+            require("MIRROR_PAD" not in passed, "LiteRT's quantized MIRROR_PAD would be slower")
             return trail.replay(dequantize.x)
     return None
 
