@@ -341,3 +341,19 @@ def test_a_saturation_is_excused_where_the_models_reshape_at_different_places():
         return net.bytes(flat, image)
 
     assert compare(model(True), model(False), lossy=True).verdict == "within tolerance"
+
+
+def test_an_interpreters_long_complaint_is_cut():
+    """It has a sentence for each bias that names an axis of its filter."""
+    net = Net("int8")
+    y = net.x
+    for _ in range(12):
+        y = net.conv(y, kernel=1)
+    model = read(net.bytes(y))
+    for op in model.ops():
+        op.input(2).quant = op.input(2).quant._replace(axis=3)
+    model.graphs[0].add(Op(CUSTOM + "Unknown", model.graphs[0].outputs, []))  # nor on Micro
+    content = bytes(write(model))
+    (line,) = compare(content, content).left_out
+    assert "quantized_dimension" in line
+    assert len(line) < 400

@@ -12,7 +12,7 @@ from tflite_post.format import load, read
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.runtime.pieces import Pieces
-from tflite_post.runtime.session import Engine
+from tflite_post.runtime.session import Engine, has_micro
 from tflite_post.validate import judgement
 from tflite_post.validate.arena_plan import check_plan
 from tflite_post.validate.differences import Differences, Stretch
@@ -121,6 +121,7 @@ class _Checker:
             reason = judgement.plainly(whole.refusal or "its ops are out of order")
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
+                + " Install the extra 'micro' to try TFLite Micro too." * (not has_micro())
             )
             return None
         if whole.runs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from textwrap import shorten
 
 from tflite_post.analysis.in_place import overwrites
 from tflite_post.ir import Model, Op
@@ -14,6 +15,7 @@ from tflite_post.validate.tolerance import worst_excess
 from tflite_post.validate.verdict import Check, Limits
 from tflite_post.validate.whole_check import WholeCheck
 
+_LONGEST_MESSAGE = 240
 _OWN_KERNELS = (
     "Larq and Flex ops were checked against numpy kernels of our own, which the "
     "project's tests hold against Larq's interpreter and TensorFlow's ops."
@@ -103,7 +105,7 @@ def added_overwrites(a: Model, b: Model) -> list[str]:
 
 
 def plainly(message: str) -> str:
-    """An interpreter's message without its advice and links."""
+    """An interpreter's message without its advice and links, and cut where it goes on and on."""
     for advice in (" See instructions", " Make sure"):
         message = message.partition(advice)[0]
-    return message.rstrip(".")
+    return shorten(message, _LONGEST_MESSAGE, placeholder=" [and more]").rstrip(".")
