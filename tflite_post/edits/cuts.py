@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from tflite_post.analysis.effects import touches_state
+from tflite_post.analysis.weights import is_weight
 from tflite_post.edits.ports import SIDES, Side, called_graphs, ends, keyed
 from tflite_post.edits.shapes import redeclare
 from tflite_post.errors import RequestError, suggest
@@ -124,15 +125,8 @@ def _require_fit(model: Model, graph: Graph, inputs: list[Tensor], outputs: list
             if is_state and tensor not in present:
                 raise RequestError(f"{_label(tensor)} is state, which cannot be an {side}.")
     for tensor in outputs:
-        if tensor not in graph.outputs and _is_weight(tensor):
+        if tensor not in graph.outputs and is_weight(tensor):  # XNNPACK cannot return one
             raise RequestError(f"{_label(tensor)} {_IS_CONSTANT}")
-
-
-def _is_weight(tensor: Tensor) -> bool:
-    """XNNPACK unpacks these once and for all, and cannot return one."""
-    while (op := tensor.producer) and op.kind in ("DEQUANTIZE", "DENSIFY") and op.operands:
-        tensor = op.operands[0]
-    return tensor.is_constant
 
 
 def _label(tensor: Tensor) -> str:

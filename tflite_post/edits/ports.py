@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple, TypeAlias
 
 from tflite_post.errors import RequestError, suggest
-from tflite_post.ir import Graph, Model, Op, Signature, Tensor
+from tflite_post.ir import Graph, Model, Signature, Tensor
 
 Side: TypeAlias = Literal["input", "output"]
 SIDES: tuple[Side, Side] = ("input", "output")
@@ -38,11 +38,6 @@ def keyed(signature: Signature, side: Side) -> dict[str, Tensor]:
 
 def called_graphs(model: Model) -> set[Graph]:
     return {callee for op in model.ops() for callee in op.options.graphs}
-
-
-def only_reader(tensor: Tensor) -> Op | None:
-    reader = next(iter(tensor.readers), None)
-    return reader if len(tensor.readers) == 1 and isinstance(reader, Op) else None
 
 
 def ports(model: Model, side: Side) -> list[Port]:

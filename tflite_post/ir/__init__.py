@@ -1,7 +1,7 @@
 """A model as objects that point at each other. Indexes exist only in the file."""
 
 from tflite_post.ir.dtype import DType
-from tflite_post.ir.graph import Graph
+from tflite_post.ir.graph import Graph, only_reader
 from tflite_post.ir.model import Model, Signature
 from tflite_post.ir.op import CUSTOM, NO_OPTIONS, Activation, Op, OpExtras, Options, Padding
 from tflite_post.ir.tensor import (
@@ -37,4 +37,5 @@ __all__ = [
     "Tensor",
     "TensorExtras",
     "is_static",
+    "only_reader",
 ]

@@ -106,3 +106,9 @@ class Graph:
         for details in [t.extras.details for t in found if t and t.extras.details]:
             found.update({details.scales: None, details.zero_points: None})
         return sorted(filter(None, found), key=lambda t: 1 << 32 if t.origin is None else t.origin)
+
+
+def only_reader(tensor: Tensor) -> Op | None:
+    """The one op that reads a tensor, unless it has other readers or is an output."""
+    reader = next(iter(tensor.readers), None)
+    return reader if len(tensor.readers) == 1 and isinstance(reader, Op) else None

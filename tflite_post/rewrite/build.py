@@ -46,7 +46,7 @@ def emit_many(
     op.outputs = [
         Tensor(like, None) if isinstance(like, DType) else like.like() for _ in range(count)
     ]
-    return [*finish(op).outputs]
+    return finish(op).outputs
 
 
 def redo(

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
+from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op, Shape, Tensor
 from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.rule import Proposal
@@ -115,8 +116,8 @@ class Change:
             require(value.encoding == old.encoding, "the two sides differ in type or quantization")
             if graph in old.readers:
                 require(can_inherit, "an output of the model needs an op of its own")
-                require(not _is_unpacked(value), _UNPACKED_OUTPUT)
-            require(not (value.is_constant and _is_returned_unpacked(old, graph)), _UNPACKED_OUTPUT)
+                require(not is_weight(value), _UNPACKED_OUTPUT)
+            require(not (is_weight(value) and _is_returned_unpacked(old, graph)), _UNPACKED_OUTPUT)
             if can_inherit and (is_new or graph in old.readers):
                 self._heirs[value] = old
 
@@ -152,11 +153,6 @@ def _last_value(tensor: Tensor, values: Mapping[Tensor, Tensor]) -> Tensor:
         if tensor not in values:
             return tensor
     raise DeclinedError(_CIRCULAR)
-
-
-def _is_unpacked(tensor: Tensor) -> bool:
-    op = tensor.producer
-    return op is not None and op.kind in ("DEQUANTIZE", "DENSIFY") and op.input(0).is_constant
 
 
 def _is_returned_unpacked(tensor: Tensor, graph: Graph) -> bool:

@@ -11,6 +11,7 @@ from tflite_post.analysis.kinds import data_position
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_stored
 from tflite_post.analysis.ranges import value_range
+from tflite_post.analysis.weights import unpacks
 from tflite_post.ir import Array, DType, Graph, Op, Tensor, is_static
 from tflite_post.rewrite import (
     DeclinedError,
@@ -29,7 +30,6 @@ from tflite_post.rewrite.build import can_spell
 from tflite_post.runtime import pieces, sandbox
 from tflite_post.views import Affine, keeps_shape, uniform
 
-_UNPACKING = ("DEQUANTIZE", "DENSIFY")
 _JOINING = frozenset(("CONCATENATION", "PACK"))
 _EMPTY = "a file cannot hold an empty constant"
 _LONGEST_RECIPE = 16
@@ -65,7 +65,7 @@ def _folded(op: Op, recipes: dict[Tensor, list[Op]]) -> Proposal | None:
     recipe = [*dict.fromkeys(steps), op]
     if len(recipe) < _LONGEST_RECIPE:
         recipes.update(dict.fromkeys(op.outputs, recipe))
-    if op.kind in _UNPACKING:
+    if unpacks(op):
         return None
     return _still_packed(op) or _proposal(op, _evaluate(recipe))
 

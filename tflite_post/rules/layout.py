@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 
-import numpy as np
-
 from tflite_post.analysis import kinds
 from tflite_post.analysis.cost import elements
 from tflite_post.ir import DType, Graph, Op, Tensor
@@ -25,7 +23,7 @@ from tflite_post.rewrite.change import Change
 from tflite_post.rules.axes import can_permute, data_inputs, permuted
 from tflite_post.rules.transposes import transposed
 from tflite_post.views import Reshape, Transpose
-from tflite_post.views.movement import keeps_order
+from tflite_post.views.movement import inverse_of, keeps_order
 
 Order = tuple[int, ...]
 
@@ -86,7 +84,7 @@ class _Regions:
         """On each side: all that is connected, then only what lies near and straight ahead."""
         if transpose.out.producer is not transpose:  # an earlier move took it away
             return
-        for step, new_order in ((_after, _inverse(order)), (_before, order)):
+        for step, new_order in ((_after, inverse_of(order)), (_before, order)):
             yield self._whole(list(step(transpose)), new_order), new_order
             yield self._near(list(step(transpose)), new_order, step), new_order
 
@@ -146,10 +144,6 @@ def _before(op: Op) -> list[Op]:
     return [tensor.producer for tensor in inputs if tensor.producer]
 
 
-def _inverse(order: Sequence[int]) -> Order:
-    return tuple(np.argsort(order).tolist())
-
-
 def _proposal(graph: Graph, region: list[Op], order: Order) -> Proposal:
     """Run the region on transposed tensors, and transpose back for every reader outside it."""
     ops = _in_running_order(region)
@@ -162,7 +156,7 @@ def _proposal(graph: Graph, region: list[Op], order: Order) -> Proposal:
     for op in ops:
         outputs, own_order = permuted(op, order, moved)
         for old, new in zip(op.outputs, outputs, strict=True):
-            twins[old] = new, _inverse(own_order)
+            twins[old] = new, inverse_of(own_order)
 
     inner_reads = {(op, tensor) for op in ops for tensor in data_inputs(op)}
     values: dict[Tensor, Tensor] = {}

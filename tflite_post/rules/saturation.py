@@ -7,7 +7,7 @@ import numpy as np
 from tflite_post.analysis.kinds import RELUS
 from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.analysis.ranges import REAL_BOUNDS
-from tflite_post.ir import Activation, Array, Op, Tensor
+from tflite_post.ir import Activation, Array, Tensor, only_reader
 from tflite_post.rewrite import known, require
 from tflite_post.rewrite.trail import LONGEST
 from tflite_post.views import Activated, Affine, Reshape, Transpose
@@ -54,8 +54,8 @@ def _require_small(error: float, tensor: Tensor) -> None:
     for share in (_MOST_ERROR, *[_MOST_SUMMED_ERROR] * LONGEST):
         low, high = real_range(tensor)
         require(error <= share * (high - low), "the result would move by too many steps")
-        op = next(iter(tensor.readers)) if len(tensor.readers) == 1 else None
-        if not (isinstance(op, Op) and tensor.quant and op.outputs and is_per_tensor(op.out)):
+        op = only_reader(tensor)
+        if not (op and tensor.quant and op.outputs and is_per_tensor(op.out)):
             return
         if (affine := Affine.of(op)) or op.kind in _RESCALING:
             error = (error + tensor.quant.scale / 2) * (np.abs(affine.scale).max() if affine else 1)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.kinds import LINEAR
+from tflite_post.analysis.weights import is_weight, unpacks
 from tflite_post.ir import Graph, Op, Tensor
-from tflite_post.validate.pairing import Pair, content, is_weight, unpacks
+from tflite_post.validate.pairing import Pair, content
 
 Matches = Iterable[tuple[Op, Op]]
 
@@ -17,7 +18,7 @@ def pair_by_structure(pair: Pair) -> None:
     """Where the wiring is the same, the unknown ops line up, or an op has the same weights."""
     if _is_complete(pair):
         return
-    alike = _alike(pair, lambda op: op.kind in LINEAR and is_weight(*op.operands[1:2]))
+    alike = _alike(pair, lambda op: op.kind in LINEAR and any(map(is_weight, op.operands[1:2])))
     for old, new in (*_wired_alike(pair), *_unknown_ops(pair), *alike):
         for a, b in zip(old.outputs, new.outputs, strict=False):
             if a.shape == b.shape and not (a.name and b.name):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -27,18 +26,19 @@ def try_default_delegate(original: Whole, result: Whole, outcome: Check) -> None
     """Both have just run on the builtin kernels. Only what the original can do is asked."""
     try:
         errors = _errors(result)
-        garbled = (t.name for t, shares in errors if not np.median(shares) < _GROSS)
-        if (name := next(garbled, None)) is None:
-            outcome.checked.append("The result also runs with the default delegate.")
-            return
-        fault = f"Only the second model gives a wrong '{name}' on {Kernels.DEFAULT.value}."
-        limit = _CLOSE
     except RunError as error:
-        fault, limit = f"Only the first model runs on {Kernels.DEFAULT.value}: {error}", None
+        with suppress(RunError):
+            original.again(Kernels.DEFAULT)
+            outcome.faults.append(f"Only the first model runs on the default delegate: {error}")
+        return
+    garbled = [tensor.name for tensor, shares in errors.items() if not np.median(shares) < _GROSS]
     with suppress(RunError):
-        theirs = list(_errors(original))
-        if limit is None or all(shares.max() <= limit for _, shares in theirs):
-            outcome.faults.append(fault)
+        if garbled and all(shares.max() <= _CLOSE for shares in _errors(original).values()):
+            outcome.faults.append(
+                f"Only the second model gives a wrong '{garbled[0]}' on the default delegate."
+            )
+            return
+    outcome.checked.append("The result also runs with the default delegate.")
 
 
 def try_micro(result: Whole, outcome: Check) -> None:
@@ -71,9 +71,9 @@ def _refused_op(subject: Subject) -> str | None:
     return None
 
 
-def _errors(builtin: Whole) -> Iterator[tuple[Tensor, Array]]:
+def _errors(builtin: Whole) -> dict[Tensor, Array]:
     """How far the default delegate moves each element of the real outputs, over their peak."""
-    delegated = builtin.again(Kernels.DEFAULT)
+    delegated, errors = builtin.again(Kernels.DEFAULT), {}
     for tensor in builtin.subject.graph.outputs:
         ours, theirs = builtin.get(tensor), delegated.get(tensor)
         is_real = tensor.dtype.is_float or tensor.is_quantized
@@ -81,7 +81,8 @@ def _errors(builtin: Whole) -> Iterator[tuple[Tensor, Array]]:
             continue
         ours, theirs = to_real(ours, tensor), to_real(theirs, tensor)
         if ours.size > 2 and 0 < (peak := np.abs(ours).max()) < np.inf:
-            yield tensor, np.abs(ours - theirs) / max(peak, _FEWEST_STEPS * _step(tensor))
+            errors[tensor] = np.abs(ours - theirs) / max(peak, _FEWEST_STEPS * _step(tensor))
+    return errors
 
 
 def _step(tensor: Tensor) -> float:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple
 
-from tflite_post.ir import Graph, Model, Op, Shape, Tensor
+from tflite_post.analysis.weights import is_weight
+from tflite_post.ir import Graph, Model, Shape, Tensor
 from tflite_post.rewrite import Fidelity
 
 Touched = Mapping[int, set[tuple[str, Fidelity]]]
@@ -51,8 +52,11 @@ class Pair:
         return a in self._taken
 
     def join(self, a: Tensor, b: Tensor) -> bool:
-        """Pair two inner tensors, and say so, unless one is taken or is a weight."""
-        if b in self.twins or a in self._taken or is_weight(a, b):
+        """Pair two inner tensors, and say so, unless one is taken or is a weight.
+
+        Weights are compared as part of the ops that read them.
+        """
+        if b in self.twins or a in self._taken or is_weight(a) or is_weight(b):
             return False
         self.force(a, b)
         return True
@@ -66,13 +70,6 @@ class Pair:
     def force(self, a: Tensor, b: Tensor) -> None:
         self.twins[b] = a
         self._taken.add(a)
-
-
-def is_weight(*tensors: Tensor) -> bool:
-    """Constants are compared as part of the ops that read them, also when they are packed."""
-    return any(
-        t.is_constant or (unpacks(t.producer) and is_weight(t.producer.input(0))) for t in tensors
-    )
 
 
 def content(tensor: Tensor) -> Hashable:
@@ -90,10 +87,6 @@ def may_agree(a: Tensor, b: Tensor) -> bool:
     if len(a.shape) != len(b.shape):
         return False
     return all(m == n or -1 in (m, n) for m, n in zip(a.shape[1:], b.shape[1:], strict=True))
-
-
-def unpacks(op: Op | None) -> TypeGuard[Op]:
-    return op is not None and op.kind in ("DEQUANTIZE", "DENSIFY") and not op.is_opaque
 
 
 def by_lineage(a: Model, b: Model, lineages: Sequence[Lineage]) -> Iterator[Pair]:

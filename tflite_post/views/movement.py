@@ -107,6 +107,11 @@ class Reduction(View):
         return True
 
 
+def inverse_of(order: Sequence[int]) -> tuple[int, ...]:
+    """The order that undoes a transpose."""
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
 def keeps_order(shape: Shape, order: Sequence[int]) -> bool:
     """Whether a transpose by `order` moves only axes of size 1."""
     moved = [axis for axis in order if shape[axis] != 1]

@@ -9,9 +9,9 @@ import numpy as np
 
 from tflite_post.edits.descriptions import Descriptions
 from tflite_post.edits.handover.transposes import Transposition
-from tflite_post.edits.ports import Port, only_reader
+from tflite_post.edits.ports import Port
 from tflite_post.edits.shapes import redeclare
-from tflite_post.ir import Array, Op, Tensor
+from tflite_post.ir import Array, Op, Tensor, only_reader
 from tflite_post.rewrite import constant_value
 from tflite_post.views import Affine, ReshapeOrNoop
 

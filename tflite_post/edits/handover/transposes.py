@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from tflite_post.edits.ports import Port, only_reader
+from tflite_post.edits.ports import Port
 from tflite_post.edits.shapes import declared_with
-from tflite_post.ir import Graph, Op, Shape, Tensor
+from tflite_post.ir import Graph, Op, Shape, Tensor, only_reader
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
 from tflite_post.rules.axes import AXES, can_permute, data_inputs, permuted
 from tflite_post.views import Reshape, Transpose
+from tflite_post.views.movement import inverse_of
 
 
 class Transposition(NamedTuple):
@@ -46,7 +45,7 @@ def drop_transposes(port: Port, log: Log) -> tuple[int, ...] | None:
         return None
     while drop(port, log):
         pass
-    return port.tensor.order if port.side == "input" else _inverse(port.tensor.order)
+    return port.tensor.order if port.side == "input" else inverse_of(port.tensor.order)
 
 
 def _drop_after_input(port: Port, log: Log) -> bool:
@@ -81,7 +80,7 @@ def _drop_before_output(port: Port, log: Log) -> bool:
     x = transpose.op.input(0)
     if not chain and (not x.producer or graph in x.readers):
         return False  # one tensor would be two of the model's ends
-    inverse = _inverse(transpose.order)
+    inverse = inverse_of(transpose.order)
     value = _replayed(chain, x, inverse)
     if not value:
         return False
@@ -140,10 +139,6 @@ def _replayed(chain: list[Op], value: Tensor, order: Sequence[int]) -> Tensor | 
 
 def _transposed(shape: Shape, order: Sequence[int]) -> Shape:
     return tuple(shape[axis] for axis in order)
-
-
-def _inverse(order: Sequence[int]) -> tuple[int, ...]:
-    return tuple(np.argsort(order).tolist())
 
 
 def _reorder(edge: Tensor, order: Sequence[int]) -> None:
