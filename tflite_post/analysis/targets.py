@@ -9,7 +9,6 @@ from tflite_post.analysis.kinds import BINARY, data_position
 from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.versions import (
     Runtime,
-    first_runtime,
     format_runtime,
     needed_runtime,
     oldest_runtime,
@@ -79,7 +78,8 @@ class Target:
         self.explicit_broadcast = explicit_broadcast
         self.name = name
         self.runtime = runtime
-        self._newest_runtime = max(oldest_runtime(model), ALWAYS_PORTABLE)
+        needed = filter(None, (needed_runtime(op) for op in model.ops() if not op.is_custom))
+        self._newest_runtime = max(ALWAYS_PORTABLE, *needed, oldest_runtime(model))
         self._newest_version: dict[str, int] = {}
         for op in model.ops():
             self._newest_version[op.kind] = max(op.version, self._newest_version.get(op.kind, 0))
@@ -126,9 +126,9 @@ class Target:
         if self.explicit_broadcast and broadcasts(op) and not any(map(broadcasts, replaced)):
             return f"{op.kind} would broadcast, which --explicit-broadcast rules out"
         alike = [old for old in replaced if old.kind == op.kind]
-        needs = first_runtime(op.kind, op.version) or self._newest_runtime
+        needs = needed_runtime(op) or self._newest_runtime
         named = f"{op.kind} version {op.version}"
-        if self.runtime and (needed_runtime(op) or needs) > self.runtime:
+        if self.runtime and needs > self.runtime:
             return f"{named} needs a newer runtime than --runtime names"
         if self.name == "litert":
             return None
