@@ -166,7 +166,7 @@ class Net:
 
     def model(self, *outputs, signature=False):
         self.graph.set_outputs(outputs)
-        declare_new_shapes(self.graph)
+        declare_new_shapes(self.graph.ops)
         model = Model([self.graph])
         if signature:
             inputs = {f"in{n}": tensor for n, tensor in enumerate(self.graph.inputs)}

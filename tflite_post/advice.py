@@ -48,7 +48,9 @@ def advise(
 def _tried(image: Image, **keywords: Any) -> Report | None:
     """What `optimize` does with these options, unchecked, or None if it refuses."""
     try:
-        return pipeline.transform(image, Options.parse({**keywords, "no_validate": True})).report
+        return pipeline.transform(
+            image, Options.parse({**keywords, "no_validate": True}), {}
+        ).report
     except RequestError:
         return None
 

@@ -14,7 +14,6 @@ from typing import Any, Protocol, TypeAlias
 
 from tflite_post import pipeline
 from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.targets import Target
 from tflite_post.errors import MismatchError, ModelError, RequestError, UsageError
 from tflite_post.format import Image, read
 from tflite_post.format.files import LARGE
@@ -24,6 +23,7 @@ from tflite_post.report import Comparison, Inspection, Report
 from tflite_post.report.destinations import require_place_for_page
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
+from tflite_post.targets.target import Target
 from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
 
 
@@ -61,7 +61,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
     if options.validate:
         sandbox.warm_up(CHECKER)
     with _opened(model) as original:
-        image, report, lineages, *_ = pipeline.transform(original, options)
+        image, report, lineages, *_ = pipeline.transform(original, options, {})
     if options.validate:
         report.check = _check(original, image, options, lineages, Fidelity.EXACT)
     report.present(options.json, options.html, model, (original, image))

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.targets import Target
 from tflite_post.errors import RequestError
 from tflite_post.format import Image, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
@@ -17,17 +16,17 @@ from tflite_post.memory.planner import (
     Candidate,
     Planner,
     adopt,
-    as_it_stands,
     can_plan,
     count_macs,
     estimate,
-    with_plan,
+    replanned,
 )
 from tflite_post.report.optimization import ArenaReport
 from tflite_post.rewrite import Fidelity
 from tflite_post.rewrite.driver import Log
 from tflite_post.runtime import micro, sandbox
 from tflite_post.runtime.session import has_micro
+from tflite_post.targets.target import Target
 
 _NEAR = 1.01  # arenas this close count as one, and the cheaper wins
 _MOST_MEASURED = 6  # candidates that fit by estimate
@@ -49,27 +48,21 @@ class Arena:
         self.had_plan = model.get_metadata(MEMORY_PLAN) is not None
         self.hints: list[str] = []
 
-    @property
-    def has_outgrown_plan(self) -> bool:
-        """Whoever planned a model's memory has sized an arena for it."""
-        is_replanned = self.had_plan and self.model.edits > 0
-        return is_replanned and estimate(self.model) > self.estimate_before
-
-    def plan(self, target: Target, log: Log, may_reorder: bool) -> Iterator[str]:
+    def plan(self, target: Target, log: Log) -> Iterator[str]:
         """Yields notes for the user."""
         if self.budget:
-            yield from self._shrink(self.budget, target, log, may_reorder)
+            yield from self._shrink(self.budget, target, log)
         elif self.model.edits:
             yield from _replan(self.model)
 
-    def _shrink(self, budget: Budget, target: Target, log: Log, may_reorder: bool) -> Iterator[str]:
+    def _shrink(self, budget: Budget, target: Target, log: Log) -> Iterator[str]:
         model, graph = self.model, self.model.graphs[0]
-        declare_new_shapes(graph)
+        declare_new_shapes(graph.ops)
         if model.edits:
             model.set_metadata(MEMORY_PLAN, None)
         may_plan = can_plan(model) and (target.name == "micro" or self.had_plan)
         self.hints = [_TRY_MICRO] if can_plan(model) and not may_plan else []
-        planner = Planner(model, target, budget.extra_macs, may_plan, may_reorder)
+        planner = Planner(model, target, budget.extra_macs, may_plan)
         chosen, standing = self._choose(planner, budget), planner.standing
         if chosen is not standing:
             adopt(model, chosen)
@@ -142,15 +135,7 @@ class _Gauge:
 
 
 def _replan(model: Model) -> Iterator[str]:
-    """For an edited model that came with a memory plan.
-
-    Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.
-    """
-    model.set_metadata(MEMORY_PLAN, None)
-    candidate = as_it_stands(model)
-    if can_plan(model):
-        candidate = with_plan(model, candidate, shares=False, is_thorough=True)
-    adopt(model, candidate)
+    adopt(model, candidate := replanned(model))
     if candidate.plan:
         yield f"The metadata '{MEMORY_PLAN}' was made anew for the new graph."
     else:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.inference import analyze, declare_new_shapes
-from tflite_post.analysis.targets import Target
+from tflite_post.ceiling import Ceiling
 from tflite_post.edits import cuts, handover, names
 from tflite_post.edits.fitting import Fitter
 from tflite_post.edits.io_types import set_io_types
@@ -19,18 +18,11 @@ from tflite_post.format import Image, read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.options import Options
 from tflite_post.report import Report, Summary
-from tflite_post.rewrite.driver import Log, Policy, rewrite
+from tflite_post.rewrite.driver import Log, Policy, Site
+from tflite_post.simplify import Simplifier
+from tflite_post.targets.target import Target
 from tflite_post.validate import Lineage
 
-if TYPE_CHECKING:
-    from tflite_post.arena import Arena
-
-# Rounds of rewriting, each as the bytes that one rewrite may add in the hope of saving more later.
-_HOPEFUL, _STRICT = 128, 0
-_USUAL_ROUNDS = [_HOPEFUL]
-_STRICTER_ROUNDS = ([_STRICT, _HOPEFUL], [_STRICT])
-
-_MARGINS = (0, 8, 1 << 32)  # ops to spare on each side of an overwrite: none, a few, all
 _MORE_BYTES = "make it larger"
 _MORE_RAM = "need a larger arena on TFLite Micro"
 
@@ -39,71 +31,39 @@ class Outcome(NamedTuple):
     image: Image
     report: Report
     lineages: list[Lineage]
-    harm: str | None  # how it is worse than the original, though the user did not ask
-    arena: Arena | None
+    sites: list[Site]  # of the rules' rewrites
 
 
-def transform(original: Image, options: Options) -> Outcome:
-    """Never worse: after a harmful result, count more strictly, then use no rule, then give up."""
-    outcome = _attempt(original, options, _USUAL_ROUNDS)
-    first_report = outcome.report
-    for rounds in _STRICTER_ROUNDS:
-        if outcome.harm == _MORE_BYTES:
-            outcome = _attempt(original, options, rounds)
-    if harm := outcome.harm:
-        outcome = _attempt(original, options, rounds=[])
-        outcome.report.decline_all(first_report, f"the rewrites would {harm}")
-    if harm := outcome.harm:
+def transform(original: Image, options: Options, vetoes: Mapping[Site, str]) -> Outcome:
+    """`vetoes` has the rewrites to leave out, each with the reason."""
+    run = _Run(original, options, vetoes).edit()
+    outcome = run.write()
+    if harm := run.harm(outcome.report):
         outcome.report.keep_original(f"The file is left as it was: writing it anew would {harm}.")
-        outcome = outcome._replace(image=original, lineages=[], harm=None)
-    if outcome.arena and outcome.report.arena:
-        outcome.arena.require_fit(outcome.report.arena)
+        outcome = Outcome(original, outcome.report, [], [])
+    if run.arena and outcome.report.arena:
+        run.arena.require_fit(outcome.report.arena)
     return outcome
 
 
-def _attempt(original: Image, options: Options, rounds: Sequence[int]) -> Outcome:
-    """Where LiteRT's planner would spoil the result, spare ever more of the ops around it."""
-    spared: dict[int, set[int]] = {}
-    run = _Run(original, options, rounds, spared).edit()
-    for margin in _MARGINS:
-        if not (faults := run.new_overwrites()):
-            break
-        every_op = range(run.before.ops.total())
-        for number, origins in faults:
-            around = every_op[max(min(origins) - margin, 0) : max(origins) + margin + 1]
-            spared.setdefault(number, set()).update(around)
-        run = _Run(original, options, rounds, spared).edit()
-    return run.write()
-
-
 class _Run:
-    """One way through. `spared` has, by the number of a graph, the ops that no rule may touch."""
-
-    def __init__(
-        self,
-        original: Image,
-        options: Options,
-        rounds: Sequence[int],
-        spared: Mapping[int, Collection[int]],
-    ) -> None:
-        self.original, self.options, self.rounds = original, options, rounds
+    def __init__(self, original: Image, options: Options, vetoes: Mapping[Site, str]) -> None:
+        self.original, self.options, self.vetoes = original, options, vetoes
         self.model = model = read(original.view)
-        self.numbers = {graph: number for number, graph in enumerate(model.graphs)}
-        self.spared = {model.graphs[number]: origins for number, origins in spared.items()}
         for graph in model.graphs:
             graph.sort()
         analyze(model)
         self.before, self.frozen = Summary.of(model, len(original)), frozen_reason(model)
-        self.old_overwrites = {
-            (g, chain[0].origin) for g in model.graphs for chain in overwrites(g)
-        }
         self.upkeep, self.pins, self.log = Upkeep(model), Pins(model), Log()
         self.target = self.present_target()
+        self.ceiling = Ceiling(model, len(original), self.target)
         self.arena = None
         if options.budget or model.get_metadata(MEMORY_PLAN) is not None:
             from tflite_post.arena import Arena  # most runs need no planner
 
             self.arena = Arena(model, original, options.budget)
+        if self.arena or options.batch or options.explicit_broadcast or options.target == "micro":
+            self.pins.pin_as_declared()
         self.notes: list[str] = []
         self.was_asked = False  # whether it holds an edit that may cost bytes
 
@@ -116,21 +76,25 @@ class _Run:
 
     def edit(self) -> _Run:
         model, options = self.model, self.options
-        fitter = Fitter(model, self.target, options.lossy, self.log)
         self.ask(self.edit_interface())
-        self.rewrite(self.target)
+        self.simplify(self.target)
         # These come after the rules, which may remove what stands in their way.
-        if self.ask(self.edit_types(), fitter.fit(may_edit=not self.frozen)):
-            self.rewrite(self.present_target())
-        if options.explicit_broadcast and self.ask(fitter.make_broadcasts_explicit()):
-            self.rewrite(self.present_target())
+        if self.ask(self.edit_types(), self.fitter().fit(self.pins, may_edit=not self.frozen)):
+            self.simplify(self.present_target())
+        if options.explicit_broadcast and self.ask(self.fitter().make_broadcasts_explicit()):
+            self.simplify(self.present_target())
         self.notes += self.pins.declare()
         for graph in (graph for graph in model.graphs if graph.edits):
-            declare_new_shapes(graph)
+            declare_new_shapes(graph.ops)
+        if self.was_asked and not self.arena:
+            self.ceiling.settle_arena()
         if self.arena and not self.frozen:
-            self.notes += self.arena.plan(self.target, self.log, may_reorder=not self.spared)
+            self.notes += self.arena.plan(self.target, self.log)
         self.rename()
         return self
+
+    def fitter(self) -> Fitter:
+        return Fitter(self.model, self.target, self.options.lossy, self.log)
 
     def ask(self, *edits: Iterable[str]) -> bool:
         """Make edits that the user asked for, and say whether they changed anything."""
@@ -163,13 +127,13 @@ class _Run:
         if options.drop_output_transpose:
             yield from handover.at_outputs(model, self.log)
 
-    def rewrite(self, target: Target) -> None:
+    def simplify(self, target: Target) -> None:
         options = self.options
-        for slack in () if self.frozen else self.rounds:
-            policy = Policy(
-                target, options.lossy, options.disabled, options.explain, self.spared, slack
-            )
-            rewrite(self.model, options.catalogue, policy, self.log)
+        if not self.frozen:
+            policy = Policy(target, options.lossy, options.disabled, options.explain, self.vetoes)
+            self.log = Simplifier(
+                self.model, options.catalogue, policy, self.pins.pinned, self.ceiling, self.log
+            ).run()
 
     def edit_types(self) -> Iterator[str]:
         yield from set_io_types(self.model, self.options.types, self.options.strip_io, self.frozen)
@@ -184,15 +148,6 @@ class _Run:
                 raise RequestError(f"no name can change, since {self.frozen}.")
             names.rename(model, options.new_names, options.signature_names)
             self.was_asked = True
-
-    def new_overwrites(self) -> list[tuple[int, list[int]]]:
-        """Each as the number of a graph, and those of the ops involved."""
-        return [
-            (self.numbers[graph], [op.origin or 0 for op in chain])
-            for graph in self.model.graphs
-            for chain in (overwrites(graph) if graph.edits else ())
-            if (graph, chain[0].origin) not in self.old_overwrites
-        ]
 
     def write(self) -> Outcome:
         model, options = self.model, self.options
@@ -212,20 +167,19 @@ class _Run:
         report = Report(self.before, after, self.log, self.notes, options.explain)
         report.arena = self.arena.report(image) if self.arena else None
         lineages = self.lineages() if options.validate else []
-        return Outcome(image, report, lineages, self.harm(report), self.arena)
+        return Outcome(image, report, lineages, self.log.sites)
 
     def lineages(self) -> list[Lineage]:
-        touched, pinned = self.log.touched, self.pins.shapes
+        touched = self.log.touched
         return [
-            Lineage.of(graph, self.numbers[graph], touched.get(graph, {}), pinned.get(graph, {}))
+            Lineage.of(graph, graph.origin or 0, touched.get(graph, {}), self.pins.of(graph))
             for graph in self.model.graphs
         ]
 
     def harm(self, report: Report) -> str | None:
+        """How writing has made the model worse, though the user asked for nothing that does."""
         if self.was_asked:
             return None
         if (arena := report.arena) and arena.after != arena.before:
             return _MORE_RAM if arena.after > arena.before else None
-        if self.arena and self.arena.has_outgrown_plan and self.options.target != "litert":
-            return _MORE_RAM
         return _MORE_BYTES if report.after.size > report.before.size else None

@@ -9,12 +9,12 @@ import tflite
 import tflite_post
 from tests import oracle
 from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.targets import Target, broadcasts
 from tflite_post.format import read, write
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.options import runtime_release
 from tflite_post.rewrite import constant_value
 from tflite_post.rewrite.build import options_for
+from tflite_post.targets.target import Target, broadcasts
 
 _DYNAMIC_SIZES = (3, 4)
 _FLOAT_GRAIN = 2e-6  # of a tensor's largest value

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from tflite_post.analysis import kinds
-from tflite_post.ir import Op, Tensor, is_static
+from tflite_post.ir import Op, Tensor
 
 
 def elements(tensor: Tensor) -> int:
-    return abs(math.prod(tensor.shape if is_static(tensor.shape) else tensor.stored_shape))
+    return abs(math.prod(tensor.sizes))
 
 
 def multiply_accumulates(op: Op) -> int:

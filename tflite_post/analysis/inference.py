@@ -185,12 +185,12 @@ def _common(first: Shape | None, *others: Shape | None) -> Shape | None:
     return first
 
 
-def declare_new_shapes(graph: Graph) -> None:
+def declare_new_shapes(ops: Iterable[Op]) -> None:
     """Give each new dynamic tensor the placeholder that follows from those before it.
 
     TFLite Micro runs a model at its placeholders, so they must fit together.
     """
-    for op in graph.ops:
+    for op in ops:
         if all(tensor.declared or is_static(tensor.shape) for tensor in op.outputs):
             continue
         try:

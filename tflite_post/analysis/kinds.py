@@ -36,6 +36,12 @@ MOVERS = RESHAPES | kinds(
 )
 """Every element that they write is a copy of one in their data input."""
 
+COPIES = MOVERS | kinds(
+    """CONCATENATION DYNAMIC_UPDATE_SLICE FILL PACK PAD PADV2 SELECT SELECT_V2 SHAPE
+    SPACE_TO_BATCH_ND"""
+)
+"""They do no arithmetic on their data."""
+
 PLACE_MATTERS = kinds(
     "COS DEQUANTIZE ELU EXP GELU HARD_SWISH LOG LOGISTIC POW QUANTIZE RSQRT SIN SQRT TANH"
 )

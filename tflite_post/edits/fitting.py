@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tflite_post.analysis.inference import infer
-from tflite_post.analysis.targets import Target, broadcasts, describe
+from tflite_post.analysis.resizing import resizable_inputs
 from tflite_post.analysis.versions import is_overstated, required_version
+from tflite_post.edits import vendor_lowerings  # noqa: F401
 from tflite_post.edits.lowerings import LOWERINGS, Lowering, fidelity_of, make_broadcast_explicit
-from tflite_post.edits.shapes import sized_by_data
+from tflite_post.edits.shapes import Pins, sized_by_data
 from tflite_post.errors import RequestError
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, emit, known, require
@@ -19,6 +20,7 @@ from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
 from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.targets.target import Target, broadcasts, describe
 from tflite_post.views import Linear
 
 _MOST_STEPS = 4  # from an op to its equivalent, and on to the equivalents of that one's ops
@@ -42,14 +44,18 @@ class Fitter:
         self.model, self.target, self.lossy, self.log = model, target, lossy, log
         self.failures: Counter[tuple[str, str]] = Counter()
 
-    def fit(self, may_edit: bool) -> Iterator[str]:
+    def fit(self, pins: Pins, may_edit: bool) -> Iterator[str]:
         """Raises RequestError with every op that has no equivalent."""
         if not self.target.is_restricted:
             return
-        for graph in self.model.graphs:
-            for op in list(graph.ops):
-                self._fit(graph, op, may_edit)
-            graph.sort()
+        with resizable_inputs(self.model, pins.pinned):
+            self._fit_all(may_edit)
+        self.failures.clear()
+        edits = self.model.edits
+        self._fit_all(may_edit)
+        if self.model.edits > edits:
+            pins.pin_as_declared()
+            yield f"To fit {self.target}, the result takes only the sizes that the file states."
         if self.target.name == "micro":
             self.failures.update((describe(op), DATA_SIZED) for op in sized_by_data(self.model))
         self._raise_failures(f"the model does not fit {self.target}")
@@ -57,6 +63,12 @@ class Fitter:
             yield from self._store_shapes()
         if not self.target.loads_outside_buffers:
             yield from self._move_buffers_inside()
+
+    def _fit_all(self, may_edit: bool) -> None:
+        for graph in self.model.graphs:
+            for op in list(graph.ops):
+                self._fit(graph, op, may_edit)
+            graph.sort()
 
     def make_broadcasts_explicit(self) -> Iterator[str]:
         for graph in self.model.graphs:

@@ -15,12 +15,12 @@ from tflite_post.analysis.features import MICRO_MOST_INPUTS
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_real, to_stored
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
-from tflite_post.analysis.targets import broadcasts
 from tflite_post.ir import Activation, Array, DType, Op, Quant, Tensor, is_static
 from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, reshape
 from tflite_post.rewrite.build import can_spell
 from tflite_post.rules.weights import channel_norms, new_bias, real_bias
 from tflite_post.runtime import pieces, sandbox
+from tflite_post.targets.target import broadcasts
 from tflite_post.views import FullyConnected, Linear, ReshapeOrNoop
 
 Lowering = Callable[[Op], Tensor | None]

@@ -28,6 +28,8 @@ class Pins:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.shapes: dict[Graph, dict[int, Shape]] = {}  # by input of the original
+        self.pinned: set[Tensor] = set()  # the inputs that callers will not resize
+        self._declared: dict[Graph, dict[int, Shape]] = {}  # like `shapes`, as the file has them
         self._old_faults: Mapping[Op, str] = {}
         self._flattening: set[Op] = set()
         self._depths: dict[Op, int] = {}  # the channels that each convolution is made for
@@ -35,6 +37,18 @@ class Pins:
         self._is_guessed = False  # whether a shape is the placeholder in the file
         self._batch: int | None = None
         self._single: set[Tensor] = set()  # what had a first axis of 1
+
+    def pin_as_declared(self) -> None:
+        """Every size that the file does not call dynamic is final, whatever a cut makes of it."""
+        for graph in self.model.entries:
+            self.pinned.update(graph.tensors())
+            self._declared[graph] = {
+                t.origin: t.shape for t in graph.inputs if t.origin is not None and t.shape
+            }
+
+    def of(self, graph: Graph) -> dict[int, Shape]:
+        """The pinned shapes of the original's inputs, by their numbers."""
+        return self._declared.get(graph, {}) | self.shapes.get(graph, {})
 
     def pin(self, batch: int | None, by_name: Mapping[str, Shape]) -> Iterator[str]:
         """An empty name stands for the only input."""
@@ -96,6 +110,7 @@ class Pins:
             self._remember()
         for port, shape in wanted.items():
             graph, tensor = port.graph, port.tensor
+            self.pinned.add(tensor)
             if shape != tensor.shape:
                 tensor.shape = shape
                 graph.edits += 1
@@ -156,7 +171,7 @@ class Pins:
         for graph in self.model.graphs:
             for tensor in (tensor for tensor in graph.tensors() if not tensor.is_constant):
                 redeclare(tensor)
-            declare_new_shapes(graph)
+            declare_new_shapes(graph.ops)
         for port in ports(self.model, "output") if self._batch not in (None, 1) else ():
             if port.tensor in self._single and (port.tensor.shape or ())[:1] == (1,):
                 yield f"The {port} does not follow the batch: its first axis is still 1."

@@ -77,8 +77,9 @@ class _Reader:
         )
         self.buffers.setdefault(0, None)
         self.graphs = dict(enumerate(model.graphs))
-        for graph, fields in zip(model.graphs, tables, strict=True):
-            self.graph(graph, *fields)
+        for origin, graph in self.graphs.items():
+            graph.origin = origin
+            self.graph(graph, *tables[origin])
 
         model.description = file.text(description) if description else None
         model.signatures = [

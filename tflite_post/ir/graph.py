@@ -19,6 +19,7 @@ class Graph:
         self.ops: dict[Op, int] = {}
         self.control_edges: list[tuple[Op, Op]] = []
         self.debug_index = -1
+        self.origin: int | None = None  # its number in the file that was read
         self.edits = 0  # since it was read
 
     @classmethod
@@ -105,7 +106,13 @@ class Graph:
         found.update(dict.fromkeys(self.outputs))
         for details in [t.extras.details for t in found if t and t.extras.details]:
             found.update({details.scales: None, details.zero_points: None})
-        return sorted(filter(None, found), key=lambda t: 1 << 32 if t.origin is None else t.origin)
+        return sorted(filter(None, found), key=_place_in_file)
+
+
+def _place_in_file(tensor: Tensor) -> int:
+    if tensor.position is not None:
+        return (2 << 32) + tensor.position
+    return 1 << 32 if tensor.origin is None else tensor.origin
 
 
 def only_reader(tensor: Tensor) -> Op | None:

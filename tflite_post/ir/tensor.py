@@ -139,6 +139,7 @@ class Tensor:
         "name",
         "order",
         "origin",
+        "position",
         "producer",
         "quant",
         "readers",
@@ -164,6 +165,7 @@ class Tensor:
         self.extras = _NO_EXTRAS
         self.arena_offset = -1  # its place in an offline memory plan
         self.origin: int | None = None  # which tensor of the file read has the same value
+        self.position: int | None = None  # in the file to be written, if not by `origin`
         self.order: tuple[int, ...] = ()  # if given, it is that tensor transposed by this
         self.producer: Op | None = None
         # Each with the positions at which it reads. The graph reads its own outputs.
@@ -205,10 +207,14 @@ class Tensor:
         return (self.declared or Declared.of(self.shape)).shape or ()
 
     @property
+    def sizes(self) -> Shape:
+        """Its shape until an input is resized."""
+        return self.shape if is_static(self.shape) else self.stored_shape
+
+    @property
     def nbytes(self) -> int:
         """Its dense size; a dynamic tensor counts at its stored shape."""
-        shape = self.shape if is_static(self.shape) else self.stored_shape
-        return (math.prod(shape) * self.dtype.bits + 7) // 8
+        return (math.prod(self.sizes) * self.dtype.bits + 7) // 8
 
     def __repr__(self) -> str:
         return f"<{self.name!r} {self.dtype.label}{self.shape}>"

@@ -9,6 +9,7 @@ from tflite_post.analysis import kinds
 from tflite_post.analysis.operands import ints, same_padding
 from tflite_post.ir import DType, Op, Padding, Tensor, is_static
 from tflite_post.rewrite import emit, redo
+from tflite_post.targets.micro import is_uneven, reads_decoded_weights
 from tflite_post.views import Convolution, Pad, Reduction, Slice
 
 ROW_AXIS = 1
@@ -107,7 +108,9 @@ class _Window(Layer):
 
     def _under_same(self, taken: Rows) -> Rows | None:
         """The rows that SAME gives on these, if its windows fall where they did on the whole."""
-        top = same_padding(taken.height, self.span, self.stride)[0]
+        top, bottom = same_padding(taken.height, self.span, self.stride)
+        if self.op.kind not in kinds.POOLS and self.op.out.is_quantized and is_uneven(top, bottom):
+            return None
         start, offset = divmod(taken.start - top + self.top, self.stride)
         return None if offset else Rows(start, start + -(-taken.height // self.stride))
 
@@ -192,6 +195,8 @@ class _Narrowed(Layer):
 def as_layer(op: Op) -> Layer | None:
     """None for an op that has to see all rows, or whose results could change in a strip."""
     if op.is_opaque or not op.outputs or not all(map(_is_image, op.outputs)):
+        return None
+    if reads_decoded_weights(op):
         return None
     layer = _row_by_row(op) or _across_rows(op) or _upsampled(op)
     return layer if layer and all(map(_is_image, layer.sources)) else None

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.targets import Target
 from tflite_post.analysis.versions import required_version
 from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
-from tflite_post.ir import Graph, Model, Op, Tensor
+from tflite_post.ir import Model, Op, Tensor
 from tflite_post.memory import placement
 from tflite_post.memory.lifetimes import profile
 from tflite_post.memory.order import leanest_order
@@ -21,6 +20,7 @@ from tflite_post.memory.persistent import persistent_bytes
 from tflite_post.memory.search import Cut, Search, Sketch
 from tflite_post.memory.sharing import Owner
 from tflite_post.memory.strips import in_strips
+from tflite_post.targets.target import Target
 
 _MOST_BUILT = 24  # sketches, in one round
 _SHORTLIST = 8  # candidates of each kind that are placed quickly
@@ -81,6 +81,21 @@ def with_plan(model: Model, candidate: Candidate, shares: bool, is_thorough: boo
     return candidate._replace(arena=arena, plan=placed.offsets)
 
 
+def replanned(model: Model, goal: int = 0) -> Candidate:
+    """For an edited model that came with a memory plan. A plan that meets `goal` will do.
+
+    Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.
+    """
+    ops = list(model.graphs[0].ops)
+    best = Candidate(
+        ops, [], placement.greedy(model.graphs[0], ops).size + _overhead(model, ops), {}
+    )
+    for is_thorough in (False, True) if can_plan(model) else ():
+        if best.arena > goal:
+            best = with_plan(model, best, shares=False, is_thorough=is_thorough)
+    return best
+
+
 def adopt(model: Model, candidate: Candidate) -> None:
     graph = model.graphs[0]
     if candidate.ops != list(graph.ops):
@@ -99,19 +114,30 @@ def adopt(model: Model, candidate: Candidate) -> None:
 class Planner:
     """Builds candidates, and leaves the model as it is."""
 
-    def __init__(
-        self, model: Model, target: Target, extra_macs: float, may_plan: bool, may_reorder: bool
-    ) -> None:
+    def __init__(self, model: Model, target: Target, extra_macs: float, may_plan: bool) -> None:
         self.model, self.graph, self.target = model, model.graphs[0], target
         self.may_plan, self.standing = may_plan, as_it_stands(model)
         self.macs = count_macs(self.graph.ops)
         self.spare_macs = self.macs * extra_macs
         self.orders = [self.standing.ops]
-        if may_reorder and (leanest := leanest_order(self.graph)) != self.standing.ops:
+        if (leanest := leanest_order(self.graph)) != self.standing.ops and self._is_safe(leanest):
             self.orders.append(leanest)
         self._own_tensors = set(self.graph.tensors())
         self._strips: dict[tuple[Search, Cut], list[Op]] = {}
         self._constants: dict[object, Tensor] = {}
+
+    def _is_safe(self, order: list[Op]) -> bool:
+        """Whether the ops can run in this order with no more faults than in their own."""
+        graph = self.graph
+        limits = [limit for device in self.target.devices for limit in device.graph_limits]
+
+        def faults(ops: list[Op]) -> int:
+            own, graph.ops = graph.ops, {op: rank for rank, op in enumerate(ops)}
+            count = sum(1 for limit in limits for _ in limit.find(graph))
+            graph.ops = own
+            return count
+
+        return faults(order) <= faults(self.standing.ops)
 
     def cheapest_first(self, limit: int) -> Iterator[Candidate]:
         """Those that fit by estimate."""
@@ -165,7 +191,14 @@ class Planner:
 
     def _suit_target(self, ops: Sequence[Op]) -> bool:
         new = {(op.kind, op.out.dtype): op for op in ops if op.origin is None and op.outputs}
-        return not any(map(self.target.misfit, new.values()))
+        if any(map(self.target.misfit, new.values())):
+            return False
+        added, replaced = set(ops) - self.graph.ops.keys(), self.graph.ops.keys() - ops
+        # An op that a device handles badly is no worse there for running in strips.
+        return all(
+            {device.limit(op) for op in added} <= {None, *map(device.limit, replaced)}
+            for device in self.target.devices
+        )
 
     def _ops_of(self, search: Search, cut: Cut) -> Sequence[Op]:
         if cut.strips == 1:
@@ -181,7 +214,7 @@ class Planner:
             op.inputs = [tensor and self._shared(tensor) for tensor in op.inputs]
             if op.origin is None:
                 op.version = required_version(op)
-        declare_new_shapes(Graph.borrowing([], ops, []))
+        declare_new_shapes(ops)
         return ops
 
     def _shared(self, tensor: Tensor) -> Tensor:

@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 
-from tflite_post.analysis.targets import MICRO_CUSTOM_OPS, is_known_to_micro
 from tflite_post.edits.ports import SIDES
 from tflite_post.errors import UsageError
 from tflite_post.format.packer import WEIGHT_ALIGNMENT
 from tflite_post.ir import CUSTOM, Model, Op
 from tflite_post.report.summary import Summary
+from tflite_post.targets.micro import MICRO_CUSTOM_OPS, is_known_to_micro
 
 _PER_LINE = 16
 _UNSAFE = re.compile(r"[^A-Za-z0-9 _.,:;/()+=<>\[\]-]")

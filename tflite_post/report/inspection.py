@@ -9,7 +9,6 @@ from typing import Any
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.islands import float_islands
-from tflite_post.analysis.targets import OUTSIDE_BUFFERS_SINCE, Target
 from tflite_post.analysis.versions import (
     format_runtime,
     is_overstated,
@@ -25,6 +24,7 @@ from tflite_post.ir import Model, Op, Tensor
 from tflite_post.report.base import BaseReport, finite
 from tflite_post.report.summary import MemoryCurve, Summary, byte_shares
 from tflite_post.report.text import abridged, section, table
+from tflite_post.targets.target import OUTSIDE_BUFFERS_SINCE, Target
 
 _MOST_PORTS, _MOST_ISLANDS = 24, 8
 

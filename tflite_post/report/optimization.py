@@ -57,13 +57,6 @@ class Report(BaseReport):
         self.arena: ArenaReport | None = None
         self.check: Comparison | None = None
 
-    def decline_all(self, attempt: Report, reason: str) -> None:
-        """Tell of an attempt that was given up."""
-        if attempt.fired:
-            self.notes.append(f"No rule was applied: {reason}.")
-        self.declined += attempt.declined
-        self.declined += [(name, "every site", reason) for name, _, _ in attempt.fired]
-
     def keep_original(self, note: str) -> None:
         self.after, self.fired, self.fidelity, self.notes = self.before, [], "exact", [note]
         if arena := self.arena:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
+from tflite_post.analysis.inference import declare_new_shapes
+from tflite_post.analysis.kinds import COPIES
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op, Shape, Tensor
 from tflite_post.rewrite.guards import DeclinedError, require
@@ -18,7 +20,7 @@ _UNPACKED_OUTPUT = "XNNPACK cannot return an unpacked constant"
 class Change:
     def __init__(self, graph: Graph, proposal: Proposal) -> None:
         self.graph = graph
-        self.site, values, self.is_exact = proposal
+        self.site, values, self.is_exact, self._keeps_arithmetic = proposal
         self.values = {old: _last_value(old, values) for old in values}
         self.new_ops: list[Op] = []  # each after those that it reads
         self.new_tensors: dict[Tensor, None] = {}
@@ -121,6 +123,20 @@ class Change:
             if can_inherit and (is_new or graph in old.readers):
                 self._heirs[value] = old
 
+    @property
+    def changes_arithmetic(self) -> bool:
+        """Whether other kernels compute the values, rather than the same ones in another place."""
+        if self._keeps_arithmetic or not self.values:
+            return False
+        return _arithmetic(self.old_ops) != _arithmetic(self.new_ops)
+
+    def rebound_readers(self) -> tuple[list[Op], list[Op]]:
+        """The ops that read a value which becomes a constant: afterwards, and as they are now."""
+        folded = {old: value for old, value in self.values.items() if is_weight(value)}
+        readers = {op: None for old in folded for op in old.readers if isinstance(op, Op)}
+        old_ops = [op for op in readers if op not in self.old_ops and not op.is_opaque]
+        return [op.replace([t and folded.get(t, t) for t in op.inputs]) for op in old_ops], old_ops
+
     def commit(self) -> list[Tensor]:
         """Edit the graph. Returns the tensors that now hold the values."""
         graph = self.graph
@@ -133,10 +149,11 @@ class Change:
         for value, old in self._heirs.items():
             if value.producer and value.producer.is_opaque:
                 old.declared = value.declared  # a custom kernel may rely on it
-            elif old.declared and value.shape not in (None, old.declared.claim):
+            elif old.declared and value.shape and not _refines(old.declared.claim, value.shape):
                 old.declared = old.declared if graph in old.readers else None
             old.shape, old.entries = value.shape, value.entries
         graph.substitute(self._heirs)
+        declare_new_shapes(self.new_ops)
         holders = [self._heirs.get(value, value) for value in self.values.values()]
         for old, holder in zip(self.values, holders, strict=True):
             if holder is not old:
@@ -144,6 +161,15 @@ class Change:
                     holder.origin = old.origin  # so that the check can end a stretch here
                 graph.redirect(old, holder)
         return holders
+
+
+def _arithmetic(ops: Iterable[Op]) -> Counter[tuple[object, ...]]:
+    fields = ("fused_activation_function", "padding")
+    return Counter(
+        (op.kind, *map(op.options.get, fields))
+        for op in ops
+        if op.kind not in COPIES and not is_weight(op.out)
+    )
 
 
 def _last_value(tensor: Tensor, values: Mapping[Tensor, Tensor]) -> Tensor:

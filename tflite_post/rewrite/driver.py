@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
@@ -10,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.analysis.inference import analyze, refresh
-from tflite_post.analysis.targets import Target, one_of_each_sort
+from tflite_post.analysis.inference import analyze, declare_new_shapes, refresh
+from tflite_post.analysis.kinds import COPIES, LINEAR, data_position
+from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.rewrite.agenda import Agenda
 from tflite_post.rewrite.change import Change
@@ -20,10 +22,20 @@ from tflite_post.rewrite.ledger import Ledger
 from tflite_post.rewrite.pattern import Matcher
 from tflite_post.rewrite.rule import Fidelity, GraphPass, LocalRule, Proposal, Refusal, Rule
 from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.targets.target import Target, one_of_each_sort
 
 _MOST_REWRITES_PER_OP = 50
 _NEIGHBOURS = 8  # beyond so many, a tensor's readers wait for the next sweep
 _MOST_INPUTS = 64  # a wider op waits for its turn too, or it would be read again for each input
+_SLACK = 128  # bytes that one rewrite may add, in the hope that those after it save more
+
+
+class Site(NamedTuple):
+    """A rule at an op of the file that was read. Without an op, it is that rule anywhere."""
+
+    rule: str
+    graph: int | None = None
+    op: int | None = None
 
 
 class Policy(NamedTuple):
@@ -31,10 +43,9 @@ class Policy(NamedTuple):
     lossy: bool = False
     disabled: Collection[str] = ()
     explain: bool = False
-    spared: Mapping[Graph, Collection[int]] = MappingProxyType({})
-    """Ops, by their numbers in the file, whose rewriting would run into `analysis.in_place`."""
-    slack: int = 0
-    """Bytes that one rewrite may add, in the hope that those after it save more."""
+    vetoes: Mapping[Site, str] = MappingProxyType({})
+    """The rewrites that turned out to harm the model as a whole, each with the reason."""
+    max_rewrites: float = math.inf
 
 
 class Log:
@@ -42,9 +53,20 @@ class Log:
 
     def __init__(self) -> None:
         self.fired: Counter[tuple[str, Fidelity]] = Counter()
+        self.sites: list[Site] = []  # of the driver's rewrites, in order
+        self.growth = 0  # of the file, by estimate
         self.declined: list[tuple[str, Refusal]] = []
         # By graph, then by the number of an op in the file that was read.
         self.touched: dict[Graph, dict[int, set[tuple[str, Fidelity]]]] = {}
+
+    def copy(self) -> Log:
+        other = Log()
+        other.fired, other.sites = self.fired.copy(), self.sites.copy()
+        other.touched = {
+            graph: {origin: rules.copy() for origin, rules in touched.items()}
+            for graph, touched in self.touched.items()
+        }
+        return other
 
     def record(self, name: str, fidelity: Fidelity, graph: Graph, ops: Iterable[Op]) -> None:
         self.fired[name, fidelity] += 1
@@ -78,6 +100,8 @@ class _Driver:
         self.model, self.policy, self.log = model, policy, log
         self.ledger, self.agenda = Ledger(model), Agenda()
         self.sensitivity: Sensitivity | None = None
+        self.special_values: SpecialValues | None = None
+        self.applied = 0
         self.rewrites_left = _MOST_REWRITES_PER_OP * (1 + sum(1 for _ in model.ops()))
         self.declined: dict[Rule | None, list[tuple[str, Refusal]]] = {}
         active = [rule for rule in rules if policy.explain or rule.name not in policy.disabled]
@@ -96,7 +120,7 @@ class _Driver:
                 self.run_pass(stage, graph) if stage else self.sweep(graph)
             turn, idle = turn + 1, idle + 1
             if self.rewrites_left < before:
-                idle, self.sensitivity = 0, None
+                idle, self.sensitivity, self.special_values = 0, None, None
                 for graph in self.model.graphs:
                     graph.sort()
                 if any(op.options.graphs for op in self.model.ops()):
@@ -138,10 +162,14 @@ class _Driver:
         """Accept a proposal or raise. Returns the ops that deserve another look."""
         change = Change(graph, proposal)
         fidelity = self.fidelity(rule, change)
-        self.vet(change)
+        growth = self.vet(change)
+        self.require_ordinary_numbers(change)
         if fidelity is Fidelity.LOSSY and not self.policy.lossy:
             raise DeclinedError("it could move a quantized or float16 value; --lossy allows it")
         require(rule.name not in self.policy.disabled, "--only or --skip leaves this rule out")
+        site = Site(rule.name, graph.origin, change.site.origin)
+        self.require_no_veto(site)
+        self.applied += 1
         self.rewrites_left -= 1
         if self.rewrites_left < 0:
             raise RuntimeError(f"the rules go in a circle, {rule.name} among them")
@@ -151,6 +179,10 @@ class _Driver:
         self.agenda.touch([*holders, *(tensor for tensor in read if not tensor.is_constant)])
         self.ledger.record(change.new_tensors, change.old_tensors)
         self.log.record(rule.name, fidelity, graph, [change.site, *change.old_ops])
+        self.log.sites.append(site)
+        self.log.growth += growth
+        if self.special_values:
+            self.special_values.follow(change.new_ops)
         # Either side may take the other's readers.
         moved = (*change.values, *change.values.values())
         if self.sensitivity and any(tensor in self.sensitivity for tensor in moved):
@@ -175,24 +207,44 @@ class _Driver:
         is_coarse = any(t.is_quantized or t.dtype is DType.FLOAT16 for t in involved)
         return Fidelity.LOSSY if is_coarse else Fidelity.ROUNDING
 
-    def vet(self, change: Change) -> None:
-        """The promises that hold for every rule: never worse, and runs where it ran."""
+    def vet(self, change: Change) -> int:
+        """Holds every rule to "never worse" and "runs where it ran". Returns the bytes added."""
         require(len(change.new_ops) <= len(change.old_ops), "it would leave more ops than before")
-        if spared := self.policy.spared.get(change.graph):
-            is_free = all(op.origin not in spared for op in (change.site, *change.old_ops))
-            require(
-                is_free, "LiteRT would then compute in place, over a tensor that is still needed"
-            )
-        if change.new_ops or change.new_tensors:
-            growth = self.ledger.growth(
-                (change.new_ops, change.old_ops), (change.new_tensors, change.old_tensors)
-            )
-            require(growth <= self.policy.slack, f"the file would grow by about {growth} bytes")
+        growth = self.ledger.growth(
+            (change.new_ops, change.old_ops), (change.new_tensors, change.old_tensors)
+        )
+        require(growth <= _SLACK, f"the file would grow by about {growth} bytes")
         replaced, target = one_of_each_sort(change.old_ops), self.policy.target
+        declare_new_shapes(change.new_ops)
         for op in change.new_ops:
             op.version = target.version_for(op, replaced)
+        new_readers, old_readers = change.rebound_readers()
+        # First, since no option helps against it.
+        if regression := target.regression(
+            [*change.new_ops, *new_readers], [*change.old_ops, *old_readers]
+        ):
+            raise DeclinedError(regression)
+        for op in change.new_ops:
             if objection := target.objection(op, replaced):
                 raise DeclinedError(objection)
+        return growth
+
+    def require_ordinary_numbers(self, change: Change) -> None:
+        if not change.changes_arithmetic:
+            return
+        special = self.special_values = self.special_values or SpecialValues(self.model)
+        for op in (op for op in change.old_ops if op.kind not in COPIES):
+            data = [op.input(data_position(op.kind))] if op.kind in LINEAR else op.operands
+            is_finite = not any(map(special.may_be_non_finite, (*data, *op.outputs)))
+            require(is_finite, "a NaN or an infinity can arise here, on which kernels disagree")
+        is_unsigned = not any(map(special.has_telling_zeros, change.values))
+        require(is_unsigned, "it could change the sign of a zero, which a later op tells apart")
+
+    def require_no_veto(self, site: Site) -> None:
+        require(self.applied < self.policy.max_rewrites, "the rewrites before it were enough")
+        if vetoes := self.policy.vetoes:
+            for key in (site, Site(site.rule)):
+                require(key not in vetoes, vetoes.get(key, ""))
 
 
 def _is_rearranged(tensor: Tensor, others: Iterable[Tensor]) -> bool:

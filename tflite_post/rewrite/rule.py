@@ -30,6 +30,7 @@ class Proposal(NamedTuple):
     site: Op
     values: Mapping[Tensor, Tensor]
     is_exact: bool = False  # here, although the rule as a whole may round
+    keeps_arithmetic: bool = False  # the same kernels get the same numbers, NaN included
 
 
 class Refusal(NamedTuple):

@@ -7,9 +7,11 @@ from collections.abc import Iterable
 
 from tflite_post.ir import DType, Model, Op, Tensor
 
+_ROUNDING = ("CEIL", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND")
+
 
 class Sensitivity:
-    """All that flows into a QUANTIZE or a dynamic-range kernel, through calls and state too."""
+    """All that flows into an op that rounds to integers, through calls and state too."""
 
     def __init__(self, model: Model) -> None:
         self._sensitive: set[Tensor] = set()
@@ -48,6 +50,9 @@ def _quantizes(op: Op) -> bool:
     """Whether an op rounds a float input to integers, for good or inside its kernel."""
     if op.kind in ("QUANTIZE", "FAKE_QUANT"):
         return True
+    is_cast = op.kind == "CAST" or op.label == "FlexCast"
+    if op.kind in _ROUNDING or (is_cast and not all(t.dtype.is_float for t in op.outputs)):
+        return any(tensor.dtype.is_float for tensor in op.operands)
     if not any(tensor and (tensor.is_quantized or tensor.extras.details) for tensor in op.inputs):
         return False
     return any(t.dtype is DType.FLOAT32 and not t.is_constant for t in op.operands)

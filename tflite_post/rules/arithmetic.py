@@ -17,12 +17,16 @@ from tflite_post.rewrite import (
     rule,
     trails,
 )
+from tflite_post.rules.precision import (
+    as_float32,
+    require_no_cancellation,
+    require_no_overflow,
+    require_normal_factor,
+)
 from tflite_post.views import Affine, Binary, Sum, keeps_shape, uniform
 
-_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 _MOST_ZERO_BYTES = 64  # more would take more room than the op that makes them
 _WIDENS = "a constant broadcasts the result to a larger shape"
-_MOST_CANCELLED = 1024  # times what is left; a larger shift costs x its last digits
 
 
 class Step(Affine):
@@ -135,21 +139,24 @@ def merge_arithmetic(previous: Step, last: Affine) -> Tensor | None:
     """
     require_unshared(previous.out)
     scale, shift, widens = last.scale, last.shift, last.widens
-    largest = np.abs(shift)
+    moved = []  # each shift that comes before another step, and what it amounts to in the end
     for trail in trails(last.x, Step):
         if not trail.is_private:
             break
         if not trail.steps:
             continue
         first = trail.steps[0]
-        largest = np.maximum(largest, np.abs(first.shift * scale))
+        moved.append((first.shift, first.shift * scale))
         scale, shift = first.scale * scale, first.shift * scale + shift
         widens = widens or first.widens
         operations = _spelled(scale, shift)
         if len(operations) <= len(trail.steps):
             require(not widens, _WIDENS)
-            cancels = (largest > _MOST_CANCELLED * (np.abs(scale) + np.abs(shift))).any()
-            require(not cancels, "large shifts cancel, which is a way to round")
+            for pair in moved:
+                require_no_cancellation(*pair)
+            steps = (*trail.steps, last)
+            require_normal_factor(as_float32(scale), *(step.scale for step in steps))
+            require_no_overflow(shift, *(step.shift for step in steps))
             return _apply(first.x, operations, str(last.activation))
     return None
 
@@ -165,7 +172,9 @@ def merge_factors_across_relu(first: Affine, last: Affine) -> Tensor | None:
     require_unshared(first.out)
     require(not (first.widens or last.widens), _WIDENS)
     activation = "RELU6" if last.activation == "RELU6" else "RELU"
-    return _apply(first.x, [("MUL", first.scale * last.scale)], activation)
+    scale = as_float32(first.scale * last.scale)
+    require_normal_factor(scale, first.scale, last.scale)
+    return _apply(first.x, [("MUL", scale)], activation)
 
 
 def _spelled(scale: Array, shift: Array) -> list[tuple[str, Array]]:
@@ -184,11 +193,3 @@ def _apply(x: Tensor, operations: list[tuple[str, Array]], activation: str) -> T
         operands = (constant, x) if kind == "SUB" else (x, constant)
         x = emit(kind, *operands, fused_activation_function=clamp)
     return x
-
-
-def as_float32(value: Array) -> Array:
-    narrow = np.asarray(value, np.float32)
-    peak = np.abs(value).max(initial=0)
-    fits = np.isfinite(narrow).all() and not 0 < peak < _SMALLEST_NORMAL
-    require(fits, "a constant would overflow or underflow float32")
-    return narrow

@@ -76,7 +76,7 @@ def _proposal(op: Op, values: Sequence[Array | None]) -> Proposal:
         value = known(given, _EMPTY)
         require(value.size, _EMPTY)
         constants[tensor] = Tensor.constant(value.astype(tensor.dtype.numpy), tensor.quant)
-    return Proposal(op, constants)
+    return Proposal(op, constants, keeps_arithmetic=True)
 
 
 def _known_sizes(op: Op) -> Proposal | None:
@@ -170,9 +170,6 @@ def fold_zero_product(product: Multiple) -> Proposal | None:
     out = product.out
     if product.constant.shape != out.shape or product.scale.any():
         return None
-    if out.dtype.is_float:
-        low, high = value_range(product.x)
-        require(np.isfinite([low, high]).all(), "an infinite factor would give NaN")
     zeros = to_stored(np.zeros(product.scale.shape), out)
     is_exact = not out.dtype.is_float  # a float zero has a sign
     return Proposal(product.op, {out: Tensor.constant(zeros, out.quant)}, is_exact)

@@ -29,6 +29,8 @@ from tflite_post.rules.spelled_out import Product, gates
 from tflite_post.runtime.flex_kernels import list_difference
 
 _CAST_RESULTS = (DType.FLOAT32, DType.INT32, DType.INT64, DType.BOOL)
+# These builtin kernels may make an infinity finite, or drop a NaN. TensorFlow's do not.
+_CLAMPING = kinds.ARITHMETIC | kinds.RELUS | kinds.kinds("MAXIMUM MINIMUM REDUCE_MAX REDUCE_MIN")
 _UNCLEAR = "it is malformed, or the shape of an input is unknown"
 
 
@@ -50,8 +52,7 @@ def lower_flex_ops(graph: Graph) -> Iterator[Proposal | Refusal]:
 
     Arithmetic, comparisons, activations and ops that move data, where the builtin op has the
     types, shapes and attributes. FlexIdentity goes, and FlexListDiff of constants folds. It is
-    exact, except for sums and for functions such as exp. As in any converted model, builtin
-    arithmetic gives the largest float for an infinity, and maxima and minima may drop a NaN.
+    exact, except for sums and for functions such as exp.
     """
     for op in [op for op in graph.ops if op.kind.startswith(flex.PREFIX)]:
         try:
@@ -67,7 +68,7 @@ def _lowered(op: Op) -> Proposal:
     require(op.kind in (*flex.IDENTITIES, flex.LIST_DIFF), f"no builtin op equals {op.label}")
     require(not op.is_opaque, _UNCLEAR)
     values = _list_difference(op) if op.kind == flex.LIST_DIFF else [_passed_on(op)]
-    return Proposal(op, dict(zip(op.outputs, values, strict=True)), is_exact=True)
+    return Proposal(op, dict(zip(op.outputs, values, strict=True)), True, keeps_arithmetic=True)
 
 
 def _passed_on(op: Op) -> Tensor:
@@ -100,11 +101,9 @@ def _as_builtin(op: Op, equivalent: flex.Equivalent) -> Proposal:
     require(not op.is_opaque, _UNCLEAR)
     _require_types(builtin, equivalent)
     _require_shapes(builtin, equivalent)
-    if builtin.kind in kinds.ARITHMETIC:
-        require(not _plans_infinity(builtin), f"{builtin.kind} would make an infinity finite")
     inputs = {at: _as_int32(builtin, at) for at in equivalent.indexes}
     is_exact = equivalent.is_exact or not op.out.dtype.is_float
-    return Proposal(op, {op.out: redo(builtin, inputs)}, is_exact)
+    return Proposal(op, {op.out: redo(builtin, inputs)}, is_exact, builtin.kind not in _CLAMPING)
 
 
 def _require_types(builtin: Op, equivalent: flex.Equivalent) -> None:
@@ -130,14 +129,6 @@ def _require_shapes(builtin: Op, equivalent: flex.Equivalent) -> None:
     if kind == "STRIDED_SLICE":
         index = known(partial_index(builtin, len(shapes[0])), "an ellipsis stands for no axis")
         require(len(index) <= most, f"{kind} takes {most} axes at most")
-
-
-def _plans_infinity(builtin: Op) -> bool:
-    """Whether a constant is infinite, as in a mask, or divides by zero."""
-    left, right = (tensor.value for tensor in builtin.operands)
-    if builtin.kind == "DIV" and right is not None and not right.all():
-        return builtin.out.dtype.is_float
-    return any(value is not None and np.isinf(value).any() for value in (left, right))
 
 
 def _as_int32(builtin: Op, position: int) -> Tensor:

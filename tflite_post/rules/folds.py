@@ -21,6 +21,7 @@ from tflite_post.rewrite import (
     rule,
 )
 from tflite_post.rules.channels import carried, compact, per_channel, reshaped
+from tflite_post.rules.precision import require_no_cancellation, require_no_overflow
 from tflite_post.rules.saturation import merged_activation
 from tflite_post.rules.weights import (
     channel_norms,
@@ -126,6 +127,7 @@ def fold_bias_across_sum(linear: Linear, total: Sum, bias: Bias) -> Tensor | Non
     if not keeps_shape(linear.out, bias.constant):
         return None
     require_unshared(linear.out, total.out)
+    require_no_cancellation(bias.shift, bias.shift)
     position = total.op.inputs.index(linear.out)
     sign = -1 if total.op.kind == "SUB" and position else 1
     real = real_bias(linear) + sign * per_channel(bias.shift, linear.channels)
@@ -171,7 +173,10 @@ def _fold_backward(linear: Linear, trail: Moves, affine: Affine) -> Tensor | Non
     )
     activation = merged_activation(linear, affine.out, str(affine.activation), scale, shift)
     weights = scaled_weights(linear, _along(scale, linear.output_axis, len(linear.filter)))
-    inputs = _parameters(linear, linear.x, weights, real_bias(linear) * scale + shift)
+    old_bias = real_bias(linear)
+    bias = old_bias * scale + shift
+    require_no_overflow(bias, old_bias, scale, shift)
+    inputs = _parameters(linear, linear.x, weights, bias)
     code = Activation[activation].value
     return trail.replay(redo(linear.op, inputs, affine.out, fused_activation_function=code))
 
@@ -189,7 +194,10 @@ def _fold_forward(affine: Affine, trail: Moves, linear: Linear) -> Tensor:
     if shift.any():
         pads = isinstance(linear, Convolution) and linear.pads
         require(not pads, "the convolution pads with zeros, which the shift would not reach")
-        bias = bias + (real_weights(linear) * shift).sum(linear.summed_axes)
+        terms = real_weights(linear) * shift
+        if not affine.x.is_quantized:  # integers add up exactly
+            require_no_cancellation(shift, channel_norms(linear, terms))
+        bias = bias + terms.sum(linear.summed_axes)
     x = trail.replay(affine.x)
     return redo(linear.op, _parameters(linear, x, scaled_weights(linear, scale), bias))
 

@@ -22,8 +22,8 @@ from tflite_post.rewrite import (
     require_unshared,
     rule,
 )
-from tflite_post.rules.arithmetic import as_float32
 from tflite_post.rules.channels import carried, per_channel
+from tflite_post.rules.precision import as_float32
 from tflite_post.runtime.larq_kernels import pack
 from tflite_post.views import Affine, Binary, Clamp, Moves, keeps_shape, uniform
 
@@ -77,10 +77,7 @@ class BinaryConv(View):
 
 @rule(Fidelity.EXACT)
 def take_signs_directly(test: Threshold, signs: Signs) -> Tensor:
-    """x >= t -> LceQuantize  =>  LceQuantize(x - t), or of x where t is 0
-
-    A NaN, which fails the comparison, then counts as positive.
-    """
+    """x >= t -> LceQuantize  =>  LceQuantize(x - t), or of x where t is 0"""
     if uniform(constant_value(test.y)) == 0 and keeps_shape(test.x, test.y):
         return redo(signs.op, {0: test.x})
     require_unshared(test.out)

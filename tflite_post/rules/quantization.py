@@ -85,7 +85,6 @@ def remove_round_trip(quantize: Quantize) -> Tensor | None:
             passed = {step.op.kind for step in trail.steps}
             lacks_kernel = quantize.out.dtype is DType.INT16 and passed & _NOT_FOR_INT16
             require(not lacks_kernel, "an op in between has no int16 kernel")
-            require("MIRROR_PAD" not in passed, "LiteRT's quantized MIRROR_PAD would be slower")
             return trail.replay(dequantize.x)
     return None
 

@@ -31,7 +31,9 @@ def merge_equal_ops(graph: Graph) -> Iterator[Proposal]:
             continue
         twin = first.setdefault(_computation(op), op)
         if twin is not op:
-            yield Proposal(op, dict(zip(op.outputs, twin.outputs, strict=True)))
+            yield Proposal(
+                op, dict(zip(op.outputs, twin.outputs, strict=True)), keeps_arithmetic=True
+            )
 
 
 def _computation(op: Op) -> object:

@@ -7,7 +7,7 @@ import numpy as np
 from tflite_post.analysis.quantization import round_away, to_real, to_stored
 from tflite_post.ir import Array, DType, Quant, Tensor
 from tflite_post.rewrite import constant_value, known, redo, require
-from tflite_post.rules.arithmetic import as_float32
+from tflite_post.rules.precision import as_float32, require_no_overflow, require_normal_weights
 from tflite_post.views import Linear
 
 _MOST_WEIGHT_ERROR = 0.01  # of the size of an output channel's weights
@@ -48,7 +48,10 @@ def scaled_weights(op: Linear, factors: Array) -> Tensor:
     """`factors` broadcast against the weights."""
     if (factors == 1).all():
         return op.weights
-    real = real_weights(op) * factors
+    weights = real_weights(op)
+    real = weights * factors
+    require_no_overflow(real, weights, factors)
+    require_normal_weights(weights, factors, op.summed_axes)
     unpacking = op.weights.producer
     old = unpacking.input(0) if unpacking else op.weights
     if old.dtype is DType.FLOAT32:

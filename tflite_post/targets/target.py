@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from tflite_post.analysis.features import holds
 from tflite_post.analysis.kinds import BINARY, data_position
-from tflite_post.analysis.operator_table import ROWS
 from tflite_post.analysis.versions import (
     Runtime,
     format_runtime,
@@ -15,31 +13,34 @@ from tflite_post.analysis.versions import (
     required_version,
 )
 from tflite_post.ir import Model, Op
+from tflite_post.targets.cpu import BUILTIN_KERNELS, XNNPACK
+from tflite_post.targets.device import Device
+from tflite_post.targets.gpu import ACCELERATOR, CLASSIC_DELEGATE, OPENGL
+from tflite_post.targets.micro import (
+    CMSIS_NN,
+    ESP_NN,
+    MICRO_CUSTOM_OPS,
+    REFERENCE_KERNELS,
+    XTENSA,
+    is_known_to_micro,
+    runs_on_micro,
+)
 
 ALWAYS_PORTABLE = (1, 14, 0)
 OUTSIDE_BUFFERS_SINCE = (2, 14, 0)
 _FEW_OPS = 64
-_SIGNAL_OPS = """Delay Energy FftAutoScale FilterBank FilterBankLog FilterBankSpectralSubtraction
-    FilterBankSquareRoot Framer Irfft OverlapAdd PCAN Rfft Stacker Window"""
-MICRO_CUSTOM_OPS = {
-    "CIRCULAR_BUFFER": "CircularBuffer",
-    "TFLite_Detection_PostProcess": "DetectionPostprocess",
-    "ethos-u": "EthosU",
-    **{f"Signal{name}": name for name in _SIGNAL_OPS.split()},
-}
-"""The custom ops that TFLite Micro has, each with its name in `MicroMutableOpResolver`."""
 _WAY_OUT = "--target litert allows it"
 
-
-def runs_on_micro(op: Op) -> bool:
-    """Whether TFLite Micro computes a builtin op as LiteRT does."""
-    conditions = ROWS[op.kind][2].split() if op.kind in ROWS else ()
-    return any(holds(condition, op) for condition in conditions)
-
-
-def is_known_to_micro(kind: str) -> bool:
-    """Whether TFLite Micro has a kernel for a builtin op, in any form."""
-    return kind in ROWS and ROWS[kind][2] != "-"
+_LITERT = (BUILTIN_KERNELS, XNNPACK, ACCELERATOR)
+_VENDORS = (REFERENCE_KERNELS, CMSIS_NN, ESP_NN, XTENSA)
+_DEVICES = {
+    "portable": (*_LITERT, CLASSIC_DELEGATE, OPENGL, *_VENDORS),
+    # The classic delegate lacks LiteRT's newer ops, but it must not break on a result.
+    "litert": (*_LITERT, CLASSIC_DELEGATE.without_fallbacks(), OPENGL),
+    "micro": (*_VENDORS, Device("LiteRT", (), BUILTIN_KERNELS.graph_limits)),
+}
+# Not Xtensa: converters give most dense layers a scale per channel, and no exact form lacks it.
+_FITTED_VENDORS = (CMSIS_NN, ESP_NN)
 
 
 def broadcasts(op: Op) -> bool:
@@ -78,6 +79,7 @@ class Target:
         self.explicit_broadcast = explicit_broadcast
         self.name = name
         self.runtime = runtime
+        self.devices: tuple[Device, ...] = _DEVICES[name]
         needed = filter(None, (needed_runtime(op) for op in model.ops() if not op.is_custom))
         self._newest_runtime = max(ALWAYS_PORTABLE, *needed, oldest_runtime(model))
         self._newest_version: dict[str, int] = {}
@@ -105,8 +107,11 @@ class Target:
                 return f"we know no release that has its version {op.version}"
             if needs > self.runtime:
                 return f"it needs runtime {format_runtime(needs)}"
-        if self.name != "micro" or runs_on_micro(op) or op.label in MICRO_CUSTOM_OPS:
+        if self.name != "micro" or op.label in MICRO_CUSTOM_OPS:
             return None
+        if runs_on_micro(op):
+            limits = ((vendor, vendor.limit(op)) for vendor in _FITTED_VENDORS)
+            return next((vendor.describe(op, limit) for vendor, limit in limits if limit), None)
         if is_known_to_micro(op.kind):
             return "TFLite Micro has no kernel for these types or options"
         return "TFLite Micro has no kernel for it"
@@ -118,6 +123,13 @@ class Target:
             if old.kind == op.kind and needed == required_version(old):
                 return old.version
         return needed
+
+    def regression(self, new_ops: Collection[Op], old_ops: Collection[Op]) -> str | None:
+        """What one of the devices would do worse with the new ops than with the old ones."""
+        for device in self.devices:
+            if regression := device.regression(new_ops, old_ops):
+                return regression
+        return None
 
     def objection(self, op: Op, replaced: Sequence[Op]) -> str | None:
         """Why `op` may not take the place of the ops in `replaced`, if it may not."""

@@ -1,0 +1,214 @@
+"""The GPU back ends: LiteRT's accelerator, the classic delegate, and that one's OpenGL shaders.
+
+All keep a tensor as batch, height, width and channels. They take a first axis for the batch, and
+fill a shorter shape up in the middle, where numpy's broadcasting fills it up in front.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tflite_post.analysis import kinds
+from tflite_post.analysis.operands import ints
+from tflite_post.analysis.weights import is_weight
+from tflite_post.format.leaves import OP_CODES
+from tflite_post.ir import DType, Graph, Op, Shape, Tensor
+from tflite_post.targets.device import FALLBACK, REFUSED, WRONG, Device, GraphLimit, Limit
+
+_EVERY_KIND = frozenset(OP_CODES)
+_CLASSIC_KINDS = (kinds.ARITHMETIC | kinds.COMPARISONS | kinds.RESIZES) | kinds.kinds(
+    """ABS ADD_N AVERAGE_POOL_2D BATCH_MATMUL CAST CONCATENATION CONV_2D COS CUMSUM DENSIFY
+    DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE ELU EXP FLOOR FLOOR_DIV FLOOR_MOD FULLY_CONNECTED
+    GATHER GELU HARD_SWISH LEAKY_RELU LOG LOGICAL_AND LOGISTIC LSTM MAXIMUM MAX_POOL_2D MEAN
+    MINIMUM MIRROR_PAD NEG ONE_HOT PACK PAD PADV2 POW PRELU QUANTIZE REDUCE_MAX REDUCE_MIN
+    REDUCE_PROD RELU RELU6 RELU_N1_TO_1 RESHAPE RSQRT SELECT_V2 SIGN SIN SLICE SOFTMAX
+    SPACE_TO_DEPTH SPLIT SPLIT_V SQRT SQUARE SQUARED_DIFFERENCE STRIDED_SLICE SUB SUM TANH TILE
+    TRANSPOSE TRANSPOSE_CONV UNPACK"""
+)
+_ACCELERATOR_KINDS = _CLASSIC_KINDS | kinds.kinds(
+    """ARG_MAX BITCAST BITWISE_XOR CEIL DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP LOGICAL_NOT LOGICAL_OR
+    REDUCE_ALL REDUCE_ANY RELU_0_TO_1 REVERSE_V2 RIGHT_SHIFT ROUND SELECT ATAN2"""
+)
+_NO_SHADER = kinds.COMPARISONS | kinds.kinds(
+    """CAST CUMSUM GATHER LOGICAL_AND ONE_HOT REDUCE_MAX REDUCE_MIN REDUCE_PROD SELECT_V2 SIGN SPLIT
+    SPLIT_V SUM TRANSPOSE UNPACK"""
+)
+_TWO_SIDED = kinds.BINARY - {"PRELU"}
+_SPLITS = kinds.kinds("SPLIT SPLIT_V UNPACK")
+
+
+def _computed(op: Op) -> list[Tensor]:
+    return [tensor for tensor in op.operands if not is_weight(tensor)]
+
+
+def _as_image(shape: Shape) -> Shape:
+    """Batch, height, width and channels."""
+    if len(shape) < 2:
+        return (math.prod(shape), 1, 1, 1)
+    return (shape[0], *[1] * (4 - len(shape)), *shape[1:])
+
+
+def _is_vector(shape: Shape) -> bool:
+    """Whether it has one number, or one for each channel."""
+    return math.prod(shape[:-1]) == 1
+
+
+def _has_over_four_axes(op: Op) -> bool:
+    return any(len(tensor.sizes) > 4 for tensor in (*op.operands, *op.outputs))
+
+
+def _has_wide_or_int16_data(op: Op) -> bool:
+    unsupported = (DType.INT64, DType.FLOAT64, DType.INT16, DType.COMPLEX64, DType.STRING)
+    return any(tensor.dtype in unsupported for tensor in (*_computed(op), *op.outputs))
+
+
+def _has_plain_integers(op: Op) -> bool:
+    return any(t.dtype.is_integer and not t.is_quantized for t in (*_computed(op), *op.outputs))
+
+
+def _has_only_constants(op: Op) -> bool:
+    return not _computed(op) and not is_weight(op.out)
+
+
+def _flattens_its_input(op: Op) -> bool:
+    return _as_image(op.input(0).sizes)[-1] != op.input(1).sizes[-1]
+
+
+def _has_slope_outside_0_to_1(op: Op) -> bool:
+    return not 0 <= op.options["alpha"] <= 1
+
+
+def _has_odd_slopes(op: Op) -> bool:
+    x, slopes = _as_image(op.input(0).sizes), op.input(1).sizes
+    is_per_channel = _is_vector(slopes) and slopes[-1:] == x[-1:]
+    return not (is_per_channel or slopes in (x[1:], (1, *x[1:])))
+
+
+def _has_slopes_per_cell_and_batch(op: Op) -> bool:
+    return op.input(0).sizes[0] > 1 and not _is_vector(op.input(1).sizes)
+
+
+def _aligns_axes_differently(op: Op) -> bool:
+    """Whether a shorter operand, filled up in the middle, is not what broadcasting makes of it."""
+    short, long = sorted((tensor.sizes for tensor in op.operands), key=len)
+    if len(short) in (len(long), 0, 1):
+        return False
+    return len(long) < 4 or short[0] != 1 or long[0] != 1
+
+
+def _widens_both_sides(op: Op) -> bool:
+    return all(math.prod(t.sizes) < math.prod(op.out.sizes) for t in op.operands)
+
+
+def _widens_the_computed_side(op: Op) -> bool:
+    return all(_as_image(t.sizes) != _as_image(op.out.sizes) for t in _computed(op))
+
+
+def _has_batch(op: Op) -> bool:
+    return any(_as_image(tensor.sizes)[0] != 1 for tensor in (*_computed(op), *op.outputs))
+
+
+def _has_constant_image(op: Op) -> bool:
+    return any(is_weight(tensor) and not _is_vector(tensor.sizes) for tensor in op.operands)
+
+
+def _has_partial_constant_image(op: Op) -> bool:
+    """One that spans only the rows or only the columns."""
+    constants = (t.sizes for t in op.operands if is_weight(t) and not _is_vector(t.sizes))
+    return any((1, 1, *shape)[-3:-1] != _as_image(op.out.sizes)[1:3] for shape in constants)
+
+
+def _broadcasts_computed_operand(op: Op) -> bool:
+    return len({_as_image(tensor.sizes) for tensor in _computed(op)}) > 1
+
+
+def _broadcasts_more_than_channels(op: Op) -> bool:
+    out = _as_image(op.out.sizes)
+    fitting = (out, (1, 1, 1, out[-1]))
+    return any(_as_image(tensor.sizes) not in fitting for tensor in _computed(op))
+
+
+def _has_narrow_first_factor(op: Op) -> bool:
+    first = op.input(0)
+    return not is_weight(first) and _as_image(first.sizes)[-1] != _as_image(op.out.sizes)[-1]
+
+
+def _is_no_image_mean(op: Op) -> bool:
+    rank = len(op.input(0).sizes)
+    return rank != 4 or {axis % 4 for axis in ints(op.input(1)) or ()} != {1, 2}
+
+
+def _joins_constants(op: Op) -> bool:
+    return any(map(is_weight, op.operands))
+
+
+def _splits_that_meet(graph: Graph) -> Iterator[Op]:
+    """Binary ops on two parts of one split, of which one at least comes straight from it."""
+    sources: dict[Tensor, Op] = {}  # for each part and each elementwise function of one
+    for op in graph.ops:
+        if op.kind in _SPLITS:
+            sources.update(dict.fromkeys(op.outputs, op))
+        elif sources and op.kind in kinds.ELEMENTWISE and op.outputs:
+            parts = [tensor for tensor in dict.fromkeys(op.operands) if tensor in sources]
+            if parts:
+                sources[op.out] = split = sources[parts[0]]
+                if len(parts) == 2 and parts[1].producer is split:
+                    yield op
+
+
+_COMMON = [
+    Limit(WRONG, "LEAKY_RELU", _has_slope_outside_0_to_1, "with a slope outside 0 to 1"),
+    Limit(FALLBACK, _EVERY_KIND, _has_over_four_axes, "on more than four axes"),
+    Limit(FALLBACK, _EVERY_KIND, _has_wide_or_int16_data, "on this type"),
+    Limit(FALLBACK, _EVERY_KIND, _has_only_constants, "of constants"),
+    Limit(FALLBACK, "TRANSPOSE_CONV", "fused_activation_function", "with an activation"),
+    Limit(FALLBACK, "PAD PADV2 MIRROR_PAD", "!rank3", "on fewer than three axes"),
+    Limit(FALLBACK, "STRIDED_SLICE", "new_axis_mask/ellipsis_mask", "that adds axes"),
+]
+
+ACCELERATOR = Device(
+    "LiteRT's GPU accelerator",
+    [
+        *_COMMON,
+        Limit(WRONG, "FULLY_CONNECTED", _flattens_its_input, "that flattens its input"),
+        Limit(REFUSED, "PRELU", _has_slopes_per_cell_and_batch, "with these slopes"),
+        Limit(FALLBACK, _EVERY_KIND - _ACCELERATOR_KINDS),
+        Limit(FALLBACK, "PRELU", _has_odd_slopes, "with these slopes"),
+    ],
+    [GraphLimit(_splits_that_meet, "LiteRT's GPU accelerator would mix up the parts of a split")],
+)
+
+CLASSIC_DELEGATE = Device(
+    "the classic GPU delegate",
+    [
+        *_COMMON,
+        Limit(WRONG, "BATCH_MATMUL", "adj_x/adj_y", "that transposes an operand"),
+        Limit(REFUSED, "FULLY_CONNECTED", _flattens_its_input, "that flattens its input"),
+        Limit(REFUSED, "PRELU", _has_odd_slopes, "with these slopes"),
+        Limit(FALLBACK, _EVERY_KIND - _CLASSIC_KINDS),
+        Limit(FALLBACK, _EVERY_KIND - {"CAST", "GATHER"}, _has_plain_integers, "on integers"),
+        Limit(FALLBACK, _TWO_SIDED, _aligns_axes_differently, "of operands of these ranks"),
+        Limit(FALLBACK, "MUL", _widens_both_sides, "that broadcasts both operands"),
+        Limit(FALLBACK, "SLICE STRIDED_SLICE", "!rank3", "on fewer than three axes"),
+        Limit(FALLBACK, "STRIDED_SLICE", "shrink_axis_mask", "that drops an axis"),
+    ],
+)
+
+_NO_BROADCAST = _TWO_SIDED - {"ADD", "MUL"}
+OPENGL = Device(
+    "the GPU delegate's OpenGL back end",
+    [
+        Limit(WRONG, "MUL", _has_partial_constant_image, "by a constant of this shape"),
+        Limit(WRONG, _NO_BROADCAST, _broadcasts_computed_operand, "that broadcasts"),
+        Limit(REFUSED, _NO_SHADER),
+        Limit(REFUSED, _CLASSIC_KINDS - {"DEQUANTIZE"}, _has_batch, "with a first axis over 1"),
+        Limit(REFUSED, _TWO_SIDED, _widens_the_computed_side, "that broadcasts"),
+        Limit(REFUSED, _NO_BROADCAST, _has_constant_image, "with a constant of this shape"),
+        Limit(REFUSED, "ADD", _broadcasts_more_than_channels, "that broadcasts"),
+        Limit(REFUSED, "MUL", _has_narrow_first_factor, "that broadcasts its first operand"),
+        Limit(REFUSED, "MEAN", _is_no_image_mean, "over other axes than height and width"),
+        Limit(REFUSED, "PAD PADV2 MIRROR_PAD", "!rank4", "on three axes"),
+        Limit(REFUSED, "CONCATENATION PACK", _joins_constants, "of a constant"),
+    ],
+)
