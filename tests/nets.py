@@ -178,9 +178,15 @@ class Net:
         return bytes(write(self.model(*outputs, **settings)))
 
 
-def optimized(net, *outputs, inputs=None, **options):
-    """Checked by the product, by a plain interpreter, and for having nothing left to do."""
+def optimized(net, *outputs, inputs=None, pinned=True, **options):
+    """Checked by the product, by a plain interpreter, and for having nothing left to do.
+
+    If `pinned`, the inputs that have no dynamic size will not be resized.
+    """
     original = net.bytes(*outputs)
+    static = {t.name: t.shape for t in net.graph.inputs if t.shape and min(t.shape) > 0}
+    if pinned and static and "batch" not in options:
+        options.setdefault("input_shape", static)
     result = tflite_post.optimize(original, explain=True, **options)
     assert result.report.check.verdict in ("identical", "within tolerance"), result.report
     oracle.assert_same_outputs(original, result, result.report.fidelity, inputs)

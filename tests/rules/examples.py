@@ -25,11 +25,13 @@ class Example:
         return optimized(net, *outputs, **self.options)
 
     def assert_leaves_its_ops(self):
-        assert " ".join(oracle.op_names(self.optimized())) == self.expected
+        result = self.optimized()
+        left = " ".join(oracle.op_names(result))
+        assert left == self.expected, (left, result.report.declined)
 
     def assert_gives_its_reason(self):
         declined = self.optimized().report.declined
-        assert self.expected in [f"{rule}: {reason}" for rule, _, reason in declined]
+        assert self.expected in [f"{rule}: {reason}" for rule, _, reason in declined], declined
 
 
 def table(**examples):

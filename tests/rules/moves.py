@@ -37,7 +37,9 @@ def result_of(row):
 
 
 def assert_leaves(row):
-    assert " ".join(oracle.op_names(result_of(row))) == row[1]
+    result = result_of(row)
+    left = " ".join(oracle.op_names(result))
+    assert left == row[1], (left, result.report.declined)
 
 
 def assert_declines(row):

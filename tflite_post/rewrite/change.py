@@ -128,7 +128,10 @@ class Change:
         """Whether other kernels compute the values, rather than the same ones in another place."""
         if self._keeps_arithmetic or not self.values:
             return False
-        return _arithmetic(self.old_ops) != _arithmetic(self.new_ops)
+        after = _arithmetic(self.new_ops)
+        if self.site.kind in COPIES and not after:
+            return False  # any arithmetic that goes only gave what is not copied
+        return _arithmetic(self.old_ops) != after
 
     def rebound_readers(self) -> tuple[list[Op], list[Op]]:
         """The ops that read a value which becomes a constant: afterwards, and as they are now."""

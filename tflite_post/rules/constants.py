@@ -195,6 +195,9 @@ def fold_select(select: Select) -> Tensor | None:
         return None
     if not choice:
         chosen, other = other, chosen
-    is_whole = keeps_shape(chosen, other) and keeps_shape(chosen, condition)
+    # A caller who resizes one branch of a static file resizes the other alike.
+    claims = {branch.declared and branch.declared.claim for branch in (chosen, other)}
+    are_alike = len(claims) == 1 and is_static(claims.pop())
+    is_whole = (are_alike or keeps_shape(chosen, other)) and keeps_shape(chosen, condition)
     require(is_whole or select.op.kind == "SELECT", "the chosen branch may be broadcast")
     return chosen
