@@ -62,6 +62,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
         sandbox.warm_up(CHECKER)
     with _opened(model) as original:
         image, report, lineages, *_ = pipeline.transform(original, options)
+    image.depend_on(original)
     if options.validate:
         report.check = _check(original, image, options, lineages, Fidelity.EXACT)
     report.present(options.json, options.html, model, (original, image))

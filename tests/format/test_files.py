@@ -67,5 +67,51 @@ def test_a_mapped_model_may_be_saved_over_itself(out, monkeypatch):
     monkeypatch.setattr(files, "LARGE", 4)
     out.write_bytes(content := objects.simple().pack())
     result = tflite_post.optimize(out)
-    result.save(out)
-    assert out.read_bytes() == bytes(result) == objects.rewrite(content)
+    for _ in range(2):
+        result.save(out)
+        assert out.read_bytes() == bytes(result) == objects.rewrite(content)
+
+
+@pytest.fixture
+def mapped(out, monkeypatch):
+    """A result that holds views of `out`."""
+    monkeypatch.setattr(files, "LARGE", 4)
+    out.write_bytes(objects.simple().pack())
+    return tflite_post.optimize(out)
+
+
+def overwrite(path):
+    with path.open("r+b") as stream:
+        stream.write(bytes(path.stat().st_size))
+
+
+def overwrite_and_keep_the_time(path):
+    before = path.stat()
+    overwrite(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def truncate(path):
+    os.truncate(path, 0)
+
+
+@pytest.mark.parametrize("change", [overwrite, overwrite_and_keep_the_time, truncate, IMAGE.save])
+def test_a_mapped_model_that_changes_is_an_error(mapped, out, change):
+    change(out)
+    for use in (bytes, lambda result: result.save(out.with_name("new"))):
+        with pytest.raises(RequestError, match="out has changed since it was read"):
+            use(mapped)
+    assert os.listdir(out.parent) == ["out"]
+
+
+def test_a_mapped_model_is_still_watched_under_another_name(mapped, out):
+    out.rename(moved := out.with_name("moved"))
+    mapped.save(out)
+    truncate(moved)
+    with pytest.raises(RequestError, match="has changed"):
+        bytes(mapped)
+
+
+def test_a_mapped_model_may_be_deleted(mapped, out):
+    out.unlink()
+    assert bytes(mapped) == objects.rewrite(objects.simple().pack())

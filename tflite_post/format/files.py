@@ -6,9 +6,10 @@ import errno
 import mmap
 import os
 import stat
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from tflite_post.errors import ModelError, RequestError
 
@@ -19,13 +20,35 @@ LARGE = 1 << 28
 """Files above this size are mapped. Smaller ones are read, so that they may change afterwards."""
 
 
+class _MappedFile(mmap.mmap):
+    """Shows whatever is written to the file, and kills a process that reads past its new end."""
+
+    def __new__(cls, descriptor: int, path: str) -> _MappedFile:
+        return super().__new__(cls, descriptor, 0, access=mmap.ACCESS_READ)  # type: ignore[call-arg,unused-ignore]
+
+    def __init__(self, descriptor: int, path: str) -> None:
+        self.path, self.opened = os.path.realpath(path), os.fstat(descriptor)
+        self.is_saved_over = False  # by us, which leaves the mapped bytes as they are
+        self.descriptor = os.dup(descriptor)
+        weakref.finalize(self, os.close, self.descriptor)
+
+    def has_changed(self) -> bool:
+        then, now = self.opened, os.fstat(self.descriptor)
+        if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
+            return True
+        if self.is_saved_over or not os.path.exists(self.path):
+            return False
+        now = os.stat(self.path)  # a writer can put back the mtime, but not the ctime
+        return not os.path.samestat(now, then) or now.st_ctime_ns != then.st_ctime_ns
+
+
 def load(file: ModelFile) -> memoryview:
     if isinstance(file, bytes):
         return memoryview(file)
     try:
         with open(file, "rb") as stream:
             if os.fstat(stream.fileno()).st_size > LARGE:
-                return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+                return memoryview(_MappedFile(stream.fileno(), file))
             content = stream.read(LARGE + 1)
     except IsADirectoryError:
         raise ModelError("this is a folder. Name a .tflite file, or convert it first.") from None
@@ -43,11 +66,27 @@ class Image:
         self._chunks = chunks
         self._path = path
         self._size = sum(map(len, chunks))
+        self._source: _MappedFile | None = None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Image:
         path = os.path.abspath(path)
-        return cls([load(path)], path)
+        image = cls([view := load(path)], path)
+        if isinstance(view.obj, _MappedFile):
+            image._source = view.obj
+        return image
+
+    def depend_on(self, original: Image) -> None:
+        """Note that the chunks may be views of `original`."""
+        self._source = original._source
+
+    def _require_unchanged_source(self) -> None:
+        if self._source is not None and self._source.has_changed():
+            raise RequestError(
+                f"{self._source.path} has changed since it was read. A model of over "
+                f"{LARGE >> 20} MiB is not copied, so its file must stay as it is until the result "
+                "is saved. Run it again."
+            )
 
     @property
     def view(self) -> memoryview:
@@ -57,7 +96,10 @@ class Image:
         return self._size
 
     def __bytes__(self) -> bytes:
-        return b"".join(self._chunks)
+        self._require_unchanged_source()
+        content = b"".join(self._chunks)
+        self._require_unchanged_source()
+        return content
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path` in one step, or leave it as it was."""
@@ -70,7 +112,7 @@ class Image:
         mode = os.stat(path).st_mode if os.path.exists(path) else None
         if mode is not None and not stat.S_ISREG(mode):  # such as /dev/null, which must stay
             with open(path, "wb") as stream:
-                stream.writelines(self._chunks)
+                self._write(stream)
             return
         if not os.path.basename(path):
             raise FileNotFoundError(errno.ENOENT, "there is no such folder")
@@ -80,11 +122,18 @@ class Image:
             with open(draft, "xb") as stream:
                 if mode is not None:  # first, so that a private model is never open to others
                     os.chmod(draft, stat.S_IMODE(mode))
-                stream.writelines(self._chunks)
+                self._write(stream)
             os.replace(draft, path)
+            if self._source is not None and self._source.path == path:
+                self._source.is_saved_over = True
         finally:
             with suppress(OSError):
                 os.remove(draft)
+
+    def _write(self, stream: BinaryIO) -> None:
+        self._require_unchanged_source()
+        stream.writelines(self._chunks)
+        self._require_unchanged_source()
 
     @contextmanager
     def shared(self) -> Iterator[ModelFile]:
@@ -92,6 +141,7 @@ class Image:
         if self._size <= LARGE:
             yield bytes(self)
         elif self._path:
+            self._require_unchanged_source()
             yield self._path
         else:
             import tempfile
