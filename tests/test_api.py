@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -106,3 +107,25 @@ def test_an_unguarded_script_may_fork_and_ends_without_a_warning(tmp_path, pytes
         text=True,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "identical\n" * 3, "")
+
+
+def pickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.mark.parametrize("options", [{}, {"min_arena": True, "explain": True, "json": True}])
+def test_a_result_can_be_pickled(tmp_path, options):
+    result = tflite_post.optimize(MODEL, **options)
+    copy = pickled(result)
+    copy.save(tmp_path / "copy")
+    assert (tmp_path / "copy").read_bytes() == bytes(copy) == bytes(result)
+    assert (str(copy), copy.report.to_dict()) == (str(result), result.report.to_dict())
+
+
+def test_reports_and_errors_can_be_pickled():
+    first, second = (net.bytes(net.conv(net.x)) for net in (Net(seed=0), Net(seed=1)))
+    for report in (tflite_post.compare(first, second), tflite_post.inspect(MODEL, tensors=True)):
+        assert (str(pickled(report)), bool(pickled(report))) == (str(report), bool(report))
+    report = tflite_post.optimize(MODEL).report
+    error = pickled(tflite_post.MismatchError("it differs", report))
+    assert (str(error), error.report.to_dict()) == ("it differs", report.to_dict())

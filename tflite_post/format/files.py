@@ -101,6 +101,9 @@ class Image:
         self._require_unchanged_source()
         return content
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Image, ([bytes(self)],)  # views cannot be pickled
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path` in one step, or leave it as it was."""
         try:
