@@ -138,3 +138,25 @@ def test_a_name_that_would_not_compile_is_refused(tmp_path, file, name):
     with pytest.raises(tflite_post.UsageError):
         tflite_post.export(model(), tmp_path / file, name=name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("text", ["int mine(void);\n", ""])
+def test_a_header_of_the_user_is_not_overwritten(tmp_path, text):
+    (header := tmp_path / "model.h").write_text(text)
+    with pytest.raises(tflite_post.RequestError, match=r"model\.h is not a header that export"):
+        tflite_post.export(model(), tmp_path / "model.cc")
+    assert (list(tmp_path.iterdir()), header.read_text()) == ([header], text)
+
+
+@pytest.mark.parametrize("name", ["model.h", "model.cc"])
+def test_neither_file_is_written_if_one_cannot_be(tmp_path, name):
+    (folder := tmp_path / name).mkdir()
+    with pytest.raises(tflite_post.RequestError, match="it is a folder"):
+        tflite_post.export(model(), tmp_path / "model.cc")
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_its_own_header_is_replaced(tmp_path):
+    for name in ("first", "second"):
+        tflite_post.export(model(), tmp_path / "model.cc", name=name)
+        assert f"{name}_len" in (tmp_path / "model.h").read_text()

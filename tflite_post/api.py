@@ -21,7 +21,7 @@ from tflite_post.format.files import LARGE
 from tflite_post.ir import Model
 from tflite_post.options import CheckOptions, Options, Path, runtime_release
 from tflite_post.report import Comparison, Inspection, Report
-from tflite_post.report.destinations import require_place_for_page
+from tflite_post.report.destinations import require_place_for_page, require_writable
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
 from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
@@ -141,8 +141,15 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
     image, parsed = _read(model)
     if len(image) > LARGE:
         raise RequestError(f"a model of over {LARGE >> 20} MiB is too large for a C array.")
-    Image([c_source.source(image.view, name, header).encode()]).save(output)
-    Image([c_source.header(parsed, name).encode()]).save(f"{stem}.h")
+    texts = {
+        os.fspath(output): c_source.source(image.view, name, header),
+        f"{stem}.h": c_source.header(parsed, name),
+    }
+    for path in texts:
+        require_writable(path)
+    c_source.require_own_header(f"{stem}.h")
+    for path, text in texts.items():
+        Image([text.encode()]).save(path)
     target = Target(parsed, "micro")
     misfits = dict.fromkeys(
         f"{op.label}: {why}." for op in parsed.ops() if (why := target.misfit(op))

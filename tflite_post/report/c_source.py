@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 import numpy as np
 
 from tflite_post.analysis.targets import MICRO_CUSTOM_OPS, is_known_to_micro
 from tflite_post.edits.ports import SIDES
-from tflite_post.errors import UsageError
+from tflite_post.errors import RequestError, UsageError
 from tflite_post.format.packer import WEIGHT_ALIGNMENT
 from tflite_post.ir import CUSTOM, Model, Op
 from tflite_post.report.summary import Summary
 
 _PER_LINE = 16
+_MARK_WITHIN = 4096  # bytes, since a licence may have been put above it
 _UNSAFE = re.compile(r"[^A-Za-z0-9 _.,:;/()+=<>\[\]-]")
 _RESERVED = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class
     compl concept const const_cast consteval constexpr constinit continue decltype default delete do
@@ -28,8 +30,9 @@ _METHODS = {
     "PADV2": "PadV2",
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
 }
+_MARK = "/* Written by tflite-post export."
 _HEADER = """\
-/* Written by tflite-post export.
+{mark}
 {ports} */
 #ifndef {guard}
 #define {guard}
@@ -60,7 +63,7 @@ bool {name}_add_ops(Resolver& resolver) {{
 #endif
 """
 _SOURCE = """\
-/* Written by tflite-post export. */
+{mark} */
 #include "{header}"
 
 #if defined(__cplusplus)
@@ -90,6 +93,20 @@ def _method(op: Op) -> str | None:
     return _METHODS.get(op.kind) or op.kind.title().replace("_", "")
 
 
+def require_own_header(path: str) -> None:
+    """The user names only the source, and may not expect the file beside it to be replaced."""
+    if not os.path.exists(path):
+        return
+    if os.path.isfile(path) and os.access(path, os.R_OK):
+        with open(path, "rb") as stream:
+            if _MARK.encode() in stream.read(_MARK_WITHIN):
+                return
+    raise RequestError(
+        f"{path} is not a header that export wrote, so nothing was written. "
+        "Move it away, or give the output another name."
+    )
+
+
 def header(model: Model, name: str) -> str:
     methods, summary = resolver_methods(model), Summary.of(model, 0)
     ports = [" ".join((side, *row)).rstrip() for side in SIDES for row in summary.port_rows(side)]
@@ -99,6 +116,7 @@ def header(model: Model, name: str) -> str:
         if not method
     ]
     return _HEADER.format(
+        mark=_MARK,
         name=name,
         guard=f"TFLITE_POST_{name}_H_",
         count=max(len(methods), 1),
@@ -116,7 +134,12 @@ def source(content: memoryview, name: str, header_name: str) -> str:
     width = words.itemsize * _PER_LINE
     array = "\n".join(f"  {text[at : at + width]}" for at in range(0, len(text), width))
     return _SOURCE.format(
-        name=name, header=header_name, array=array, size=len(content), alignment=WEIGHT_ALIGNMENT
+        mark=_MARK,
+        name=name,
+        header=header_name,
+        array=array,
+        size=len(content),
+        alignment=WEIGHT_ALIGNMENT,
     )
 
 
