@@ -114,3 +114,12 @@ def test_control_characters_never_reach_the_terminal(command, line):
     text = "".join(command(line.replace("ODD", "in/odd\x1b[2J.tflite"))[1:])
     assert text.strip()
     assert text.replace("\n", "").isprintable()
+
+
+def test_a_folder_includes_the_suffix_in_any_case(command):
+    names = ["a.TFLITE", "b.TfLite", "c.tflite"]
+    Path("mixed").mkdir()
+    for name in (*names, "d.tflite.old"):
+        Path("mixed", name).write_bytes(healthy())
+    assert command("optimize mixed -o out --no-validate")[0] == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == names

@@ -101,7 +101,9 @@ def _paths(models: list[str]) -> list[Path]:
     paths = [
         path
         for model in map(Path, models)
-        for path in (sorted(model.glob("*.tflite")) if model.is_dir() else [model])
+        for path in (
+            sorted(model.glob("*.[tT][fF][lL][iI][tT][eE]")) if model.is_dir() else [model]
+        )
     ]
     if not paths:
         raise UsageError(f"there is no .tflite file in {' or '.join(models)}.")
