@@ -6,6 +6,8 @@ import pytest
 from tests.nets import Net
 from tests.validate import models
 from tflite_post import UsageError, compare
+from tflite_post.format import read
+from tflite_post.validate.samples import load_samples, samples_by_graph
 
 ROWS = np.float32([[1, 2, 3, 0], [4, 3, 2, 1], [0, 1, 0, 0], [-9, 1, 2, 3]])
 
@@ -86,3 +88,22 @@ def test_strings(kind):
 def test_bad_samples_are_named(data, words):
     with pytest.raises(UsageError, match=words):
         compare(two_inputs(), two_inputs(), data=data)
+
+
+def test_each_unnamed_array_is_a_sample_of_an_only_input(tmp_path):
+    samples = np.arange(48, dtype=np.float32).reshape(12, 1, 4)
+    samples[-1] *= -1  # only this one tells ABS from RELU
+    np.savez(path := tmp_path / "samples.npz", *samples)
+    (found,) = samples_by_graph(read(unary("abs")), load_samples(path)).values()
+    assert np.array_equal([value for sample in found for value in sample.values()], samples)
+    assert not compare(unary("abs"), unary("relu"), data=path)
+
+
+@pytest.mark.parametrize(
+    ("unnamed", "named", "first_unused"),
+    [([ROWS[0], [1]] * 6, {}, "arr_2"), (ROWS, {"in0": ROWS[0], "in1": [1]}, "arr_0")],
+)
+def test_unnamed_arrays_are_never_left_out(tmp_path, unnamed, named, first_unused):
+    np.savez(path := tmp_path / "samples.npz", *unnamed, **named)
+    with pytest.raises(UsageError, match=f"that no input takes, from '{first_unused}' on"):
+        compare(two_inputs(), two_inputs(), data=path)

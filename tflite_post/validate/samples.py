@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, takewhile
 from typing import TypeAlias
 
 import numpy as np
@@ -39,24 +40,45 @@ def _named(loaded: object) -> dict[str, Array]:
 
 def samples_by_graph(model: Model, arrays: Mapping[str, Array]) -> dict[Graph, list[Sample]]:
     """An entry gets samples if each of its inputs has an array."""
-    samples = {graph: _samples_for(model, graph, arrays) for graph in model.entries}
+    keys = {graph: _keys(model, graph, arrays) for graph in model.entries}
+    samples = {graph: _samples_for(keys[graph], arrays) for graph in model.entries}
     if not any(samples.values()):
         given = ", ".join(map(repr, arrays)) or "no array"
         names = ", ".join(repr(tensor.name) for tensor in model.graphs[0].inputs) or "none"
         raise UsageError(f"--data has {given}, but the inputs are {names}.")
+    used = {key for by_input in keys.values() for taken in by_input.values() for key in taken}
+    if unused := [key for key in _positional(arrays) if key not in used]:
+        raise UsageError(
+            f"--data has unnamed arrays that no input takes, from '{unused[0]}' on. Give each "
+            "input one array, by name or in order, with its samples stacked along a first axis."
+        )
     return samples
 
 
-def _samples_for(model: Model, graph: Graph, arrays: Mapping[str, Array]) -> list[Sample]:
-    keys = {tensor: _key(model, graph, tensor, arrays) for tensor in graph.inputs}
-    found = {tensor: arrays[key] for tensor, key in keys.items() if key is not None}
-    if len(found) < len(keys):
-        return []
-    columns = [list(_split(_typed(array, tensor), tensor)) for tensor, array in found.items()]
+def _positional(arrays: Mapping[str, Array]) -> list[str]:
+    return list(takewhile(arrays.__contains__, map(_UNNAMED.format, count())))
+
+
+def _keys(model: Model, graph: Graph, arrays: Mapping[str, Array]) -> dict[Tensor, list[str]]:
+    """The arrays of each input, if all have some. An only input takes every unnamed array."""
+    keys = {}
+    for tensor in graph.inputs:
+        if (key := _key(model, graph, tensor, arrays)) is None:
+            return {}
+        takes_all = len(graph.inputs) == 1 and key == _UNNAMED.format(0)
+        keys[tensor] = _positional(arrays) if takes_all else [key]
+    return keys
+
+
+def _samples_for(keys: Mapping[Tensor, list[str]], arrays: Mapping[str, Array]) -> list[Sample]:
+    columns = [
+        [value for key in taken for value in _split(_typed(arrays[key], tensor), tensor)]
+        for tensor, taken in keys.items()
+    ]
     counts = set(map(len, columns))
     if len(counts) > 1 or 0 in counts:
         raise UsageError("--data needs the same number of samples, at least one, for each input.")
-    return [dict(zip(found, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def _key(model: Model, graph: Graph, tensor: Tensor, arrays: Mapping[str, Array]) -> str | None:
