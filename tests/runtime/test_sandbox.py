@@ -74,3 +74,18 @@ def test_a_model_that_does_not_run_gets_a_plain_verdict(build, cause):
     check = tflite_post.optimize(build(), timeout=0.3).report.check
     assert check.verdict == "partly checked"
     assert cause in str(check)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "print('hello', flush=True)",
+        "import os; os.write(1, b'no line end')",
+        "print('more than a pipe holds' * 100_000)",
+    ],
+)
+def test_what_is_printed_during_start_up_does_no_harm(monkeypatch, tmp_path, code):
+    sandbox.shut_down()
+    (tmp_path / "sitecustomize.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert [sandbox.call(len, bytes(1 << 20)) for _ in range(2)] == [1 << 20] * 2

@@ -39,6 +39,7 @@ _BOOT = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
     f"from {__name__} import serve; serve(sys.argv[1])"
 )
+_READY = b"tflite-post child ready\n"  # whatever comes before it was printed during start-up
 # Page faults are much of a short run, so glibc is asked for large pages, and to reuse memory.
 _MEMORY_SETTINGS = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432"
@@ -67,12 +68,14 @@ class _Child:
             raise RequestError(_LOST.format(f"could not start: {error.strerror}")) from None
         self.requests = cast("BufferedWriter", self.process.stdin)
         self.replies = cast("BufferedReader", self.process.stdout)
+        self.is_ready = False
         _alive.add(self)
 
     def call(self, job: object, fatal: dict[int, str]) -> tuple[bool, Any] | None:
         """Whether the job returned, and what it returned or raised. A death adds to `fatal`."""
         step, deadline = None, 0.0
         try:
+            self.is_ready = self.is_ready or any(line.endswith(_READY) for line in self.replies)
             pickle.dump((job, fatal), self.requests, pickle.HIGHEST_PROTOCOL)
             self.requests.flush()
             while (message := pickle.load(self.replies))[0] == "step":
@@ -194,6 +197,8 @@ def serve(preload: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     _Job.replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # interpreters print
+    _Job.replies.write(_READY)
+    _Job.replies.flush()
     if hasattr(select, "poll"):
         threading.Thread(target=_end_with_parent, daemon=True).start()
     import_module(preload)
