@@ -3,6 +3,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import tflite_post
 from tests import oracle
 from tests.nets import Net
 from tests.runtime.troubles import healthy
+from tflite_post.options import CheckOptions, Options
 
 MODEL = healthy()
 
@@ -129,3 +131,49 @@ def test_reports_and_errors_can_be_pickled():
     report = tflite_post.optimize(MODEL).report
     error = pickled(tflite_post.MismatchError("it differs", report))
     assert (str(error), error.report.to_dict()) == ("it differs", report.to_dict())
+
+
+CALLS = {
+    "optimize": lambda **keywords: tflite_post.optimize(MODEL, **keywords),
+    "compare": lambda **keywords: tflite_post.compare(MODEL, MODEL, **keywords),
+    "inspect": lambda **keywords: tflite_post.inspect(MODEL, **keywords),
+    "export": lambda **keywords: tflite_post.export(MODEL, **{"output": "model.cc"} | keywords),
+}
+KEYWORDS = {
+    "optimize": [field.name for field in fields(Options)],
+    "compare": [field.name for field in fields(CheckOptions)],
+    "inspect": list(tflite_post.inspect.__kwdefaults__),
+    "export": ["output", *tflite_post.export.__kwdefaults__],
+}
+
+
+@pytest.mark.parametrize("function", CALLS)
+def test_no_keyword_takes_just_anything(function, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in KEYWORDS[function]:
+        with pytest.raises(tflite_post.UsageError, match=name.replace("_", ".")):
+            CALLS[function](**{name: object()})
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"rtol": "0.1"}, "rtol takes a number, not '0.1'"),
+        ({"lossy": "false"}, "lossy takes True or False, not 'false'"),
+        ({"steps": 1.5}, "steps takes an integer"),
+        ({"timeout": True}, "timeout takes a number"),
+        ({"validate": None}, "validate takes True or False"),
+        ({"rules": ["pad_into_conv"]}, "rules takes a list of Rule"),
+        ({"html": True}, "html takes text or a path"),
+    ],
+)
+def test_a_wrong_type_is_named(keywords, message):
+    with pytest.raises(tflite_post.UsageError, match=message):
+        tflite_post.optimize(MODEL, **keywords)
+
+
+def test_numpy_scalars_and_integers_for_floats_are_taken():
+    numbers = {"rtol": np.float32(0.5), "atol": 1, "steps": np.int64(2), "max_arena": np.int32(1e6)}
+    report = tflite_post.optimize(MODEL, explain=np.True_, skip={"layout"}, **numbers).report
+    assert json.loads(report.to_json())["check"]["verdict"] == "identical"
+    assert tflite_post.inspect(MODEL, tensors=np.True_).tensors

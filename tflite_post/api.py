@@ -19,7 +19,7 @@ from tflite_post.errors import MismatchError, ModelError, RequestError, UsageErr
 from tflite_post.format import Image, read
 from tflite_post.format.files import LARGE
 from tflite_post.ir import Model
-from tflite_post.options import CheckOptions, Options, Path, runtime_release
+from tflite_post.options import CheckOptions, Options, Path, runtime_release, type_checked
 from tflite_post.report import Comparison, Inspection, Report
 from tflite_post.report.destinations import require_place_for_page, require_writable
 from tflite_post.rewrite import Fidelity
@@ -109,13 +109,14 @@ def inspect(
     """Describe a model, with what TFLite Micro and `runtime` would reject of it."""
     from tflite_post.advice import advise
 
+    type_checked(inspect, tensors=tensors, runtime=runtime, json=json, html=html)
     require_place_for_page(html)
     release, (image, parsed) = runtime_release(runtime), _read(model)
     for graph in parsed.graphs:
         graph.sort()
     analyze(parsed)
     targets = [Target(parsed, "micro"), *[Target(parsed, "litert", release)] * bool(release)]
-    inspection = Inspection(parsed, len(image), targets, tensors)
+    inspection = Inspection(parsed, len(image), targets, bool(tensors))
     inspection.advice += advise(parsed, inspection, image, runtime)
     inspection.present(json, html, model)
     return inspection
@@ -125,6 +126,7 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
     """Write a model as the C array `name`, with a header beside it. Returns notes for the user."""
     from tflite_post.report import c_source
 
+    type_checked(export, output=output, name=name)
     stem, suffix = os.path.splitext(os.fspath(output))
     header = f"{os.path.basename(stem)}.h"
     name = name or "g_" + re.sub(r"[^A-Za-z0-9]+", "_", os.path.basename(stem))

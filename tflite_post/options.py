@@ -5,10 +5,15 @@ from __future__ import annotations
 import math
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from numbers import Number
-from typing import Any, TypeAlias, TypeVar
+from types import UnionType
+from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import numpy as np
 
 from tflite_post.analysis.versions import Runtime, parse_runtime
 from tflite_post.edits.io_types import IO_TYPES, TypeRequest
@@ -24,7 +29,7 @@ T = TypeVar("T", bound="CheckOptions")
 V = TypeVar("V")
 Path: TypeAlias = str | os.PathLike[str]
 
-Names: TypeAlias = str | Sequence[str]
+Names: TypeAlias = str | Iterable[str]
 """A list, or one string with commas."""
 
 ByName: TypeAlias = Any
@@ -32,6 +37,18 @@ ByName: TypeAlias = Any
 
 _MOST_ELEMENTS = 1 << 31
 _USUAL_EXTRA_MACS, _MOST_EXTRA_MACS = 25, 1000
+_TYPE_NAMES = {
+    "bool": "True or False",
+    "int": "an integer",
+    "float": "a number",
+    "str": "text",
+    "PathLike": "a path",
+    "Iterable": "a list",
+    "Sequence": "a list",
+    "Mapping": "a dict",
+    "_ArrayLike": "an array",
+    "NoneType": "",
+}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -52,7 +69,7 @@ class CheckOptions:
         known = [field.name for field in fields(cls)]
         for name in keywords.keys() - known:
             raise UsageError(f"there is no option '{name}'. {suggest(name, known)}")
-        return cls(**keywords)
+        return cls(**type_checked(cls, **keywords))
 
     def __post_init__(self) -> None:
         _one_of("--interpreter", self.interpreter, ("litert", "tensorflow"))
@@ -157,11 +174,45 @@ class Options(CheckOptions):
         return found
 
 
+def type_checked(owner: Callable[..., object], /, **keywords: Any) -> dict[str, Any]:
+    """The keywords, if they have the types that `owner` declares. numpy scalars become Python's."""
+    plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in keywords.items()}
+    for name, value in plain.items():
+        if not _has_type(value, declared := _declared_types(owner)[name]):
+            wanted = dict.fromkeys(filter(None, map(_type_name, _alternatives(declared))))
+            raise UsageError(f"{name} takes {' or '.join(wanted)}, not {reprlib.repr(value)}.")
+    return plain
+
+
+_declared_types = cache(get_type_hints)
+
+
+def _alternatives(declared: Any) -> tuple[Any, ...]:
+    return get_args(declared) if get_origin(declared) in (Union, UnionType) else (declared,)
+
+
+def _has_type(value: Any, declared: Any) -> bool:
+    if len(alternatives := _alternatives(declared)) > 1:
+        return any(_has_type(value, alternative) for alternative in alternatives)
+    if declared in (int, float):
+        return isinstance(value, int | declared) and not isinstance(value, bool)
+    if get_origin(declared) is Sequence:
+        (item_type,) = get_args(declared)
+        return isinstance(value, Sequence) and all(_has_type(item, item_type) for item in value)
+    return declared is Any or isinstance(value, get_origin(declared) or declared)
+
+
+def _type_name(declared: Any) -> str:
+    if get_origin(declared) is Sequence and (item := get_args(declared)[0]) is not Any:
+        return f"a list of {item.__name__}"
+    return _TYPE_NAMES.get(name := declared.__name__, name)
+
+
 def runtime_release(given: str | None) -> Runtime | None:
     """X.Y stands for X.Y.0, except 1.13, whose first release was 1.13.1."""
     if given is None:
         return None
-    if not isinstance(given, str) or not re.fullmatch(r"[12]\.\d{1,2}(\.\d{1,2})?", given):
+    if not re.fullmatch(r"[12]\.\d{1,2}(\.\d{1,2})?", given):
         raise UsageError(
             f'--runtime takes a TFLite release as text, such as "2.12", not {given!r}.'
         )
@@ -185,7 +236,7 @@ def _one_of(flag: str, given: str, choices: Sequence[str]) -> str:
 def _names(flag: str, given: Names | None) -> list[str]:
     if given is None:
         return []
-    items = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    items = [given] if isinstance(given, str) else list(given)
     if not all(isinstance(item, str) and item.strip(", ") for item in items):
         raise UsageError(f"{flag} takes names, not {given!r}.")
     return [name.strip() for item in items for name in item.split(",") if name.strip()]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -13,7 +13,13 @@ from tflite_post.analysis.quantization import to_stored
 from tflite_post.errors import UsageError
 from tflite_post.ir import Array, DType, Graph, Model, Tensor
 
-Data: TypeAlias = "str | os.PathLike[str] | Array | Mapping[str, Array] | Sequence[Array]"
+
+@runtime_checkable
+class _ArrayLike(Protocol):
+    def __array__(self) -> Array: ...
+
+
+Data: TypeAlias = str | os.PathLike[str] | _ArrayLike | Mapping[str, Any] | Sequence[Any]
 """A .npz or .npy file, an array, arrays by input name or signature key, or a list of samples."""
 
 Sample: TypeAlias = "dict[Tensor, Array]"
