@@ -302,3 +302,16 @@ def test_trailing_bytes_are_kept_and_padding_is_not():
     content = objects.simple().pack()
     assert rewrite(content + b"\0signed\0").endswith(b"\0signed\0")
     assert rewrite(content + bytes(100)) == rewrite(content)
+
+
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_an_empty_constant_has_a_data_vector_and_an_empty_variable_has_none(is_outside):
+    draft = objects.simple()
+    weights = draft.model.buffers[1:]
+    constant = draft.tensor((0,), TYPE.INT32, b"", name="constant")
+    draft.output("op", [constant, draft.tensor((0,), name="variable", isVariable=True)])
+    model = objects.unpack(rewrite(draft.pack_outside(weights) if is_outside else draft.pack()))
+    data = {t.name: model.buffers[t.buffer].data for t in model.subgraphs[0].tensors}
+    assert len(data[b"constant"]) == 0
+    assert data[b"variable"] is None
+    assert model.buffers[0].data is None

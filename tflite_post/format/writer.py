@@ -13,6 +13,7 @@ from tflite_post.format.reader import UNKNOWN_BUILTIN
 from tflite_post.ir import (
     Buffer,
     Declared,
+    DType,
     Graph,
     Model,
     Op,
@@ -69,7 +70,7 @@ class _Writer:
         }
         # Weights go first, which is at the back, so that the structure lies together.
         self.constants = {
-            tensor: self.buffer(tensor.data, model.weights_outside)
+            tensor: self.constant(tensor)
             for listed in tensors
             for tensor in listed
             if tensor.data is not None
@@ -97,6 +98,16 @@ class _Writer:
     def optional(self, tables: Iterable[int]) -> int:
         positions = list(tables)
         return self.packer.tables(positions) if positions else 0
+
+    def constant(self, tensor: Tensor) -> int:
+        """LiteRT's GPU accelerator refuses a constant without a `data` vector, even an empty one."""
+        if tensor.data or not _is_empty_constant(tensor):
+            return self.buffer(tensor.data, self.model.weights_outside)
+        number = self.buffers.setdefault(empty := Buffer(b""), len(self.buffer_tables))
+        if number == len(self.buffer_tables):
+            data = self.packer.weights(empty.view)
+            self.buffer_tables.append(self.packer.table(layouts.BUFFER, data))
+        return number
 
     def buffer(self, buffer: Buffer | None, outside: bool = False) -> int:
         if not buffer:
@@ -254,6 +265,12 @@ def _tensors_in_use(model: Model, graph: Graph) -> list[Tensor]:
         if details := tensor.extras.details:
             include((details.scales, details.zero_points))
     return tensors
+
+
+def _is_empty_constant(tensor: Tensor) -> bool:
+    """A variable must have no data, and strings start with their count."""
+    is_plain = not (tensor.is_variable or tensor.extras.external_buffer)
+    return 0 in tensor.stored_shape and is_plain and tensor.dtype is not DType.STRING
 
 
 def _align(custom_options: Buffer) -> int:
