@@ -181,10 +181,10 @@ class Net:
 def optimized(net, *outputs, inputs=None, pinned=True, **options):
     """Checked by the product, by a plain interpreter, and for having nothing left to do.
 
-    If `pinned`, the inputs that have no dynamic size will not be resized.
+    If `pinned`, only the sizes that the model calls dynamic may change.
     """
     original = net.bytes(*outputs)
-    static = {t.name: t.shape for t in net.graph.inputs if t.shape and min(t.shape) > 0}
+    static = {t.name: t.shape for t in net.graph.inputs if t.shape and 0 not in t.shape}
     if pinned and static and "batch" not in options:
         options.setdefault("input_shape", static)
     result = tflite_post.optimize(original, explain=True, **options)

@@ -18,9 +18,9 @@ from tflite_post.errors import MismatchError, ModelError, RequestError, UsageErr
 from tflite_post.format import Image, read
 from tflite_post.format.files import LARGE
 from tflite_post.ir import Model
-from tflite_post.options import CheckOptions, Options, Path, runtime_release
+from tflite_post.options import CheckOptions, Options, Path, runtime_release, type_checked
 from tflite_post.report import Comparison, Inspection, Report
-from tflite_post.report.destinations import require_place_for_page
+from tflite_post.report.destinations import require_place_for_page, require_writable
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
 from tflite_post.targets.target import Target
@@ -62,6 +62,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
         sandbox.warm_up(CHECKER)
     with _opened(model) as original:
         image, report, lineages, *_ = pipeline.transform(original, options, {})
+    image.depend_on(original)
     if options.validate:
         report.check = _check(original, image, options, lineages, Fidelity.EXACT)
     report.present(options.json, options.html, model, (original, image))
@@ -108,13 +109,14 @@ def inspect(
     """Describe a model, with what TFLite Micro and `runtime` would reject of it."""
     from tflite_post.advice import advise
 
+    type_checked(inspect, tensors=tensors, runtime=runtime, json=json, html=html)
     require_place_for_page(html)
     release, (image, parsed) = runtime_release(runtime), _read(model)
     for graph in parsed.graphs:
         graph.sort()
     analyze(parsed)
     targets = [Target(parsed, "micro"), *[Target(parsed, "litert", release)] * bool(release)]
-    inspection = Inspection(parsed, len(image), targets, tensors)
+    inspection = Inspection(parsed, len(image), targets, bool(tensors))
     inspection.advice += advise(parsed, inspection, image, runtime)
     inspection.present(json, html, model)
     return inspection
@@ -124,6 +126,7 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
     """Write a model as the C array `name`, with a header beside it. Returns notes for the user."""
     from tflite_post.report import c_source
 
+    type_checked(export, output=output, name=name)
     stem, suffix = os.path.splitext(os.fspath(output))
     header = f"{os.path.basename(stem)}.h"
     name = name or "g_" + re.sub(r"[^A-Za-z0-9]+", "_", os.path.basename(stem))
@@ -140,8 +143,15 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
     image, parsed = _read(model)
     if len(image) > LARGE:
         raise RequestError(f"a model of over {LARGE >> 20} MiB is too large for a C array.")
-    Image([c_source.source(image.view, name, header).encode()]).save(output)
-    Image([c_source.header(parsed, name).encode()]).save(f"{stem}.h")
+    texts = {
+        os.fspath(output): c_source.source(image.view, name, header),
+        f"{stem}.h": c_source.header(parsed, name),
+    }
+    for path in texts:
+        require_writable(path)
+    c_source.require_own_header(f"{stem}.h")
+    for path, text in texts.items():
+        Image([text.encode()]).save(path)
     target = Target(parsed, "micro")
     misfits = dict.fromkeys(
         f"{op.label}: {why}." for op in parsed.ops() if (why := target.misfit(op))

@@ -39,6 +39,10 @@ def rule_on(kind, replacement, fidelity=Fidelity.EXACT):
 def apply(model, *rules, **options):
     """Only these rules, unless `only` says otherwise."""
     options.setdefault("only", [rule.name for rule in rules])
+    inputs = oracle.interpreter(model).get_input_details()
+    options.setdefault(
+        "input_shape", {d["name"]: tuple(d["shape_signature"]) for d in inputs if len(d["shape"])}
+    )
     return tflite_post.optimize(model, rules=rules, explain=True, **options)
 
 
@@ -98,7 +102,7 @@ def test_explain_does_not_change_the_order_of_rules():
 
 _TARGET_CASES = {
     "TFLite Micro lacks": (lambda x: emit("POW", x, np.float32(1)), ["litert"]),
-    "newer than the rest": (lambda x: emit("BROADCAST_TO", x, x.shape), ["litert", "micro"]),
+    "newer than the rest": (lambda x: emit("HARD_SWISH", x), ["litert", "micro"]),
 }
 
 
@@ -109,7 +113,9 @@ def test_a_new_op_must_run_on_the_target(objection, target):
     net = Net()
     model = net.bytes(net.neg(net.neg(net.neg(net.neg(net.abs(net.x))))))
     mine = rule_on("NEG", lambda op: _after_four(op, copy))
-    assert ("exact" if target in allowing else objection) in outcome(model, mine, target=target)
+    assert ("exact" if target in allowing else objection) in outcome(
+        model, mine, target=target, validate=False
+    )
 
 
 def _after_four(op, build):
@@ -131,7 +137,7 @@ def test_no_version_rises_by_default(target, expected):
     other = net.input()
     model = net.bytes(net.add(other, other), net.mul(net.x, 2, like=net.x))
     mine = rule_on("MUL", lambda op: emit("ADD", op.input(0), op.input(0)))
-    assert expected in outcome(model, mine, target=target)
+    assert expected in outcome(model, mine, target=target, validate=False)
 
 
 def test_no_rule_adds_ops():

@@ -17,7 +17,7 @@ def spread(n, x):
     ),
     identity_with_relu=Example(lambda n, x: n.mul(x, 1, activation="relu"), "RELU"),
     small_zero=Example(lambda n, x: n.maximum(x, n.sub(x, x)), "MAXIMUM", "int32", (4,)),
-    large_zero=Example(lambda n, x: n.sub(x, x), "ZEROS_LIKE", "int32"),
+    large_zero=Example(lambda n, x: n.sub(x, x), "ZEROS_LIKE", "int32", target="micro"),
     float_may_be_infinite=Example(lambda n, x: n.sub(x, x), "SUB"),
     add_negated=Example(lambda n, x: n.add(n.neg(x), n.input(), activation="relu"), "SUB"),
     subtract_negated=Example(lambda n, x: n.sub(n.input(), n.mul(x, -1)), "ADD"),
@@ -40,7 +40,7 @@ def spread(n, x):
         lambda n, x: n.div(n.mul(n.relu(x), 2), POSITIVE, activation="relu6"), "MUL"
     ),
     sign_after_relu=Example(lambda n, x: n.mul(n.mul(n.relu(x), 2), PER_CHANNEL), "MUL MUL"),
-    broadcast=Example(lambda n, x: n.sub(spread(n, x), x), "SUB"),
+    broadcast=Example(lambda n, x: n.sub(spread(n, x), x), "SUB", target="micro"),
     widening_broadcast=Example(
         lambda n, x: n.sub(spread(n, x), n.input(shape=(6, 1))), "BROADCAST_TO SUB"
     ),
@@ -80,7 +80,7 @@ def test_arithmetic_merges_or_goes(example):
     ),
     rounds=Example(
         lambda n, x: n.sub(n.add(x, 3 << 22), 3 << 22),
-        "merge_arithmetic: large shifts cancel, which is a way to round",
+        "merge_arithmetic: a large shift would cancel only after the rounding",
     ),
     relu=Example(
         lambda n, x: (y := n.mul(x, 2, activation="relu"), n.mul(y, 3)),

@@ -25,7 +25,7 @@ def joined(n, *parts):
         lambda n, x: n.relu6(n.depthwise(x)), "DEPTHWISE_CONV_2D", shape=(-1, 6, 6, 4)
     ),
     conv3d=Example(lambda n, x: n.relu(n.conv3d(x)), "CONV_3D", shape=(1, 3, 3, 3, 2)),
-    deconv=Example(lambda n, x: n.relu(n.deconv(x)), "TRANSPOSE_CONV", target="litert"),
+    deconv=Example(lambda n, x: n.relu(n.deconv(x)), "TRANSPOSE_CONV", target="micro"),
     dynamic_range=Example(lambda n, x: n.relu(n.conv(x, weights="int8")), "CONV_2D"),
     **{
         t: Example(lambda n, x: clip(n, n.conv(x), -1, 1), "CONV_2D", t)

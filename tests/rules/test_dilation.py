@@ -152,7 +152,10 @@ def test_declines(row):
 
 def reasons(net, y):
     """For a model that does not run on every input, or in every runtime."""
-    report = tflite_post.optimize(net.bytes(y), no_validate=True, explain=True).report
+    pinned = {net.x.name: net.x.shape}
+    report = tflite_post.optimize(
+        net.bytes(y), input_shape=pinned, no_validate=True, explain=True
+    ).report
     return [reason for _, _, reason in report.declined]
 
 

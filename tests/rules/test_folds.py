@@ -75,7 +75,7 @@ def test_quantized_arithmetic_folds_only_if_lossy(name, dtype, lossy):
     reshaped=Example(
         lambda n, x: n.add(n.reshape(n.conv(x), [1, 8, 8]), POSITIVE * 2), "CONV_2D RESHAPE"
     ),
-    flattened=Example(lambda n, x: n.fc(n.reshape(batch_norm(n, x), [1, 144])), FC),
+    flattened=Example(lambda n, x: n.fc(n.reshape(batch_norm(n, x), [1, 144])), f"RESHAPE {FC}"),
     dynamic_channels=Example(
         lambda n, x: n.op(
             "CONV_2D",

@@ -106,7 +106,7 @@ def unfolded(build, reason):
     ),
     mirror_pad=Example(
         round_trip(lambda n, x: n.mirror_pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]])),
-        "remove_round_trip: LiteRT's quantized MIRROR_PAD would be slower",
+        "remove_round_trip: LiteRT does not accelerate MIRROR_PAD on quantized values",
         "int8",
     ),
     conv_shared=Example(

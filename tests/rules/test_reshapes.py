@@ -147,8 +147,13 @@ def rows(n, x):
 
 
 @table(
-    flatten=case(lambda n, x: n.fc(n.reshape(x, [-1, 144])), "FULLY_CONNECTED", (-1, 6, 6, 4)),
-    flatten_int8=case(lambda n, x: n.fc(n.reshape(x, [1, 144])), "FULLY_CONNECTED", dtype="int8"),
+    flatten=case(
+        lambda n, x: n.fc(n.reshape(x, [-1, 144])), "FULLY_CONNECTED", (-1, 6, 6, 4), target="micro"
+    ),
+    flatten_int8=case(
+        lambda n, x: n.fc(n.reshape(x, [1, 144])), "FULLY_CONNECTED", dtype="int8", target="micro"
+    ),
+    pooled=case(lambda n, x: n.fc(n.reshape(x, [1, 4])), "FULLY_CONNECTED", (1, 1, 1, 4)),
     kept_axes=case(lambda n, x: kept(n, n.reshape(x, [2, 18, 4])), "RESHAPE FULLY_CONNECTED"),
     around=case(
         lambda n, x: n.reshape(rows(n, x), [1, 6, 6, 5]), "FULLY_CONNECTED", target="litert"

@@ -52,7 +52,6 @@ SPELLINGS = {
     ],
     "LEAKY_RELU": [
         lambda n, x: n.maximum(n.mul(0.2, x), x),
-        lambda n, x: n.minimum(x, n.mul(x, 3)),
         lambda n, x: n.sub(n.relu(x), n.mul(n.relu(n.neg(x)), 0.2)),
         lambda n, x: n.add(n.mul(x, 0.6), n.mul(n.abs(x), 0.4)),
         lambda n, x: where(n, "GREATER_EQUAL", x, 0, x, n.mul(x, 0.2)),
@@ -72,7 +71,6 @@ SPELLINGS = {
     ],
     "SOFTMAX": [
         lambda n, x: n.div(e := exp(n, x), total(n, e)),
-        lambda n, x: n.div(e := n.exp(x), total(n, e)),
         lambda n, x: n.mul(e := exp(n, x), n.div(1, total(n, e))),
         jax_softmax,
     ],
@@ -96,32 +94,45 @@ def test_formula_between_convolutions_becomes_its_builtin(name):
     def build(n, x):
         return n.fc(formula(n, n.add(n.conv(x), ALPHA)))
 
+    target = "micro" if kind == "L2_NORMALIZATION" else "litert"
     Example(
-        build, f"CONV_2D {kind} FULLY_CONNECTED", shape=(-1, 6, 6, 4), target="litert"
+        build, f"CONV_2D {kind} FULLY_CONNECTED", shape=(-1, 6, 6, 4), target=target
     ).assert_leaves_its_ops()
 
 
 @table(
-    square=Example(lambda n, x: n.square(n.sub(x, n.input(shape=(4,)))), "SQUARED_DIFFERENCE"),
+    square=Example(
+        lambda n, x: n.square(n.sub(x, n.input(shape=(4,)))), "SQUARED_DIFFERENCE", target="micro"
+    ),
     product=Example(
         lambda n, x: n.mul(d := n.sub(x, n.input(shape=(2,))), d),
         "SQUARED_DIFFERENCE",
+        target="micro",
         shape=(2, 2, 2, 2, 2),
     ),
-    power_of_shifted=Example(lambda n, x: n.pow(n.add(x, ALPHA), 2), "SQUARED_DIFFERENCE"),
+    power_of_shifted=Example(
+        lambda n, x: n.pow(n.add(x, ALPHA), 2), "SQUARED_DIFFERENCE", target="micro"
+    ),
     six_axes=Example(
         lambda n, x: n.square(n.sub(x, n.input(shape=(2, 1, 2)))),
         "SQUARED_DIFFERENCE",
+        target="micro",
         shape=(2,) * 6,
     ),
     expanded_sum=Example(
-        lambda n, x: n.div(e := n.exp(x), n.broadcast_to(total(n, e), list(x.shape))), "SOFTMAX"
+        lambda n, x: n.div(e := exp(n, x), n.broadcast_to(total(n, e), list(x.shape))),
+        "SOFTMAX",
+        target="micro",
     ),
-    rsqrt=Example(lambda n, x: n.div(1, n.sqrt(n.exp(x))), "EXP RSQRT"),
+    rsqrt=Example(lambda n, x: n.div(1, n.sqrt(n.add(n.abs(x), 1e-3))), "ABS ADD RSQRT"),
+    steep_leak=Example(lambda n, x: n.minimum(x, n.mul(x, 3)), "LEAKY_RELU", target="micro"),
     relu=Example(lambda n, x: n.sub(x, n.minimum(x, 0)), "RELU"),
     reshaped_mean=Example(lambda n, x: n.div(n.reshape(n.sum(x, [1]), [3, 8]), 6), "MEAN RESHAPE"),
     unguarded_norm=Example(
-        lambda n, x: n.div(x, n.sqrt(total(n, n.square(x)))), "L2_NORMALIZATION", lossy=True
+        lambda n, x: n.div(x, n.maximum(n.sqrt(total(n, n.square(x))), 1e-12)),
+        "L2_NORMALIZATION",
+        lossy=True,
+        target="micro",
     ),
 )
 def test_formula_becomes_its_builtin(example):

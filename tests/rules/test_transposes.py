@@ -23,12 +23,23 @@ def other(n, dtype="float32"):
     negative_axes=case(
         lambda n, x: n.abs(n.transpose(n.transpose(x, [0, -1, -2]), SWAP)), "ABS", (-1, 3, -1)
     ),
-    left=case(lambda n, x: n.batch_matmul(n.transpose(x, SWAP), other(n)), "BATCH_MATMUL", CUBE),
-    right=case(lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP)), "BATCH_MATMUL", CUBE),
+    left=case(
+        lambda n, x: n.batch_matmul(n.transpose(x, SWAP), other(n)),
+        "BATCH_MATMUL",
+        CUBE,
+        target="micro",
+    ),
+    right=case(
+        lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP)),
+        "BATCH_MATMUL",
+        CUBE,
+        target="micro",
+    ),
     flag_already_set=case(
         lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP), adj_y=True),
         "BATCH_MATMUL",
         CUBE,
+        target="micro",
     ),
     both_sides=case(
         lambda n, x: n.batch_matmul(t := n.transpose(x, SWAP), t), "BATCH_MATMUL", CUBE
@@ -40,6 +51,7 @@ def other(n, dtype="float32"):
         "BATCH_MATMUL",
         CUBE,
         "int8",
+        target="micro",
     ),
     batch_axes_stay=case(
         lambda n, x: n.batch_matmul(n.transpose(x, [1, 0, 2]), other(n)),

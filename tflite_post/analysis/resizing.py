@@ -17,6 +17,7 @@ from tflite_post.ir import Declared, Model, Op, Shape, Tensor
 _PROBE = 10_007  # a prime, which no weights are made for
 _MAX_STEPS = 8  # from an input to the weights that fix one of its sizes
 _MATCH_WEIGHTS = kinds.LINEAR | {"BATCH_MATMUL"}
+_TAKE_ONE_SIZE = _MATCH_WEIGHTS | {"SQUEEZE", "UNPACK"}
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def _open_shape(tensor: Tensor, shape: Shape) -> Shape:
 
 
 def _is_fixed(tensor: Tensor, axis: int, size: int, steps: int) -> bool:
-    """Whether an axis comes unchanged to weights that take no other size."""
+    """Whether an axis comes unchanged to an op that takes no other size."""
     rank = len(tensor.shape or ())
     probe = tensor.like(tuple(_PROBE if at == axis else -1 for at in range(rank)))
     for op in [op for op in tensor.readers if isinstance(op, Op)][:_MAX_STEPS]:
@@ -77,7 +78,7 @@ def _is_fixed(tensor: Tensor, axis: int, size: int, steps: int) -> bool:
         trial = op.replace(inputs, [out.like() for out in op.outputs])
         if infer(trial):
             # A size of 1 broadcasts against a constant, and so may become that constant's size.
-            if op.kind in _MATCH_WEIGHTS or (op.kind in kinds.BINARY and size > 1):
+            if op.kind in _TAKE_ONE_SIZE or (op.kind in kinds.BINARY and size > 1):
                 return True
         elif steps and op.kind not in _MATCH_WEIGHTS and _PROBE in (shape := trial.out.shape or ()):
             onward = shape.index(_PROBE)

@@ -37,6 +37,7 @@ _PASS_INFINITY = (kinds.COPIES | kinds.RELUS) | kinds.kinds(
 )
 _SQUASH_INFINITY = kinds.kinds("LOGISTIC RELU6 RELU_0_TO_1 RELU_N1_TO_1 SIGN TANH")
 _WEIGHTED = kinds.LINEAR | {"BATCH_MATMUL", "EMBEDDING_LOOKUP"}
+_NEUTRAL = {"MAXIMUM": -np.inf, "MINIMUM": np.inf}  # JAX starts a maximum from there
 _DIVISIONS = kinds.kinds("DIV FLOOR_DIV FLOOR_MOD")
 _NO_NEGATIVE_ZERO = kinds.kinds("ABS COS EXP LOGISTIC SQUARE SQUARED_DIFFERENCE")
 _AVERAGES = kinds.kinds("AVERAGE_POOL_2D MAX_POOL_2D MEAN REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR")
@@ -77,8 +78,9 @@ class SpecialValues:
             if floats and (worst := self._given_by(op)):
                 self._worst.update(dict.fromkeys(floats, worst))
 
-    def may_be_non_finite(self, tensor: Tensor) -> bool:
-        return bool(self._held_by(tensor))
+    def meets_non_finite(self, op: Op) -> bool:
+        """Whether an op may read or write a NaN or an infinity."""
+        return any(tensor in self._worst for tensor in (*op.operands, *op.outputs))
 
     def has_telling_zeros(self, tensor: Tensor) -> bool:
         """Whether a later op gives something else for its -0 than for its +0."""
@@ -99,6 +101,8 @@ class SpecialValues:
         # Weights are large, and no model is of use with a NaN among them.
         has_weights = kind in _WEIGHTED or (unpacks(op) and _are_weights(op.out))
         operands = [t for t in op.operands if not (has_weights and t.is_constant)]
+        if kind in _NEUTRAL:
+            operands = [t for t in operands if not _is_filled(t, _NEUTRAL[kind])]
         held = [self._held_by(tensor) for tensor in operands]
         worst = max(held, default=Worst.FINITE)
         if worst is Worst.INFINITY:
@@ -123,6 +127,10 @@ class SpecialValues:
 
 def _builtin_kind(op: Op) -> str:
     return flex.EQUIVALENTS[op.kind].kind if op.kind in flex.EQUIVALENTS else op.kind
+
+
+def _is_filled(tensor: Tensor, number: float) -> bool:
+    return (value := tensor.value) is not None and bool((value == number).all())
 
 
 def _are_weights(tensor: Tensor) -> bool:

@@ -83,7 +83,7 @@ def _optimize(command: ArgumentParser) -> None:
         "--input-shape",
         action="append",
         metavar="[NAME=]1,96,96,3",
-        help="make an input's shape static; repeatable",
+        help="pin an input's shape; -1 keeps a dynamic size; repeatable",
     )
     add("--signature", metavar="KEY", help="keep this signature alone")
     for side in ("inputs", "outputs"):

@@ -249,6 +249,10 @@ def _fitted(port: Port, shape: Shape) -> Shape:
         raise RequestError(
             f"the {port} has the shape {list(present)}, so it takes {len(present)} sizes."
         )
+    if any(new == -1 != old for old, new in zip(present or shape, shape, strict=True)):
+        raise RequestError(
+            f"-1 keeps a size dynamic, and the {port} has the shape {list(present or ())}."
+        )
     return shape
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes, refresh
-from tflite_post.analysis.kinds import COPIES, LINEAR, data_position
+from tflite_post.analysis.kinds import COPIES
 from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.rewrite.agenda import Agenda
@@ -233,10 +233,9 @@ class _Driver:
         if not change.changes_arithmetic:
             return
         special = self.special_values = self.special_values or SpecialValues(self.model)
-        for op in (op for op in change.old_ops if op.kind not in COPIES):
-            data = [op.input(data_position(op.kind))] if op.kind in LINEAR else op.operands
-            is_finite = not any(map(special.may_be_non_finite, (*data, *op.outputs)))
-            require(is_finite, "a NaN or an infinity can arise here, on which kernels disagree")
+        computing = (op for op in change.old_ops if op.kind not in COPIES)
+        is_finite = not any(map(special.meets_non_finite, computing))
+        require(is_finite, "a NaN or an infinity can arise here, on which kernels disagree")
         is_unsigned = not any(map(special.has_telling_zeros, change.values))
         require(is_unsigned, "it could change the sign of a zero, which a later op tells apart")
 

@@ -94,7 +94,7 @@ def _aligns_axes_differently(op: Op) -> bool:
     short, long = sorted((tensor.sizes for tensor in op.operands), key=len)
     if len(short) in (len(long), 0, 1):
         return False
-    return len(long) < 4 or short[0] != 1 or long[0] != 1
+    return len(long) < 4 or long[0] != 1 or (len(short) == 2 and short[0] != 1)
 
 
 def _widens_both_sides(op: Op) -> bool:
@@ -188,7 +188,7 @@ CLASSIC_DELEGATE = Device(
         Limit(REFUSED, "PRELU", _has_odd_slopes, "with these slopes"),
         Limit(FALLBACK, _EVERY_KIND - _CLASSIC_KINDS),
         Limit(FALLBACK, _EVERY_KIND - {"CAST", "GATHER"}, _has_plain_integers, "on integers"),
-        Limit(FALLBACK, _TWO_SIDED, _aligns_axes_differently, "of operands of these ranks"),
+        Limit(FALLBACK, "ADD MUL", _aligns_axes_differently, "of operands of these ranks"),
         Limit(FALLBACK, "MUL", _widens_both_sides, "that broadcasts both operands"),
         Limit(FALLBACK, "SLICE STRIDED_SLICE", "!rank3", "on fewer than three axes"),
         Limit(FALLBACK, "STRIDED_SLICE", "shrink_axis_mask", "that drops an axis"),
