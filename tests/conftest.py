@@ -1,14 +1,34 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-pytest.register_assert_rewrite("tests.nets", "tests.oracle")
+pytest.register_assert_rewrite(
+    "tests.nets", "tests.oracle", "tests.rules.moves", "tests.rules.examples"
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--samples", type=Path, help="a folder that has models/ and cases/")
+    parser.addoption("--complete", action="store_true", help="fail a test that lacks a dependency")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failing_if_skipped((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failing_if_skipped((yield), collector.config)
+
+
+def _failing_if_skipped(report, config):
+    if report.skipped and config.getoption("--complete"):
+        report.outcome, report.longrepr = "failed", f"It may not skip: {report.longrepr}"
+    return report
 
 
 def pytest_generate_tests(metafunc):
@@ -27,3 +47,26 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def samples(request):
     return request.config.getoption("--samples") or pytest.skip("needs --samples")
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    from tests.devices import Accelerator
+
+    with closing(Accelerator()) as device:
+        yield device
+
+
+@pytest.fixture(scope="session")
+def classic_gpu():
+    from tests.devices import ClassicDelegate
+
+    with closing(ClassicDelegate()) as device:
+        yield device
+
+
+@pytest.fixture(params=["m4-checks", "m55"])
+def cortex_m(request, samples):
+    from tests.devices import CortexM
+
+    return CortexM(samples, request.param)

@@ -19,23 +19,21 @@ class Ceiling:
     """It starts at what the original costs, and rises only by what an edit costs."""
 
     def __init__(self, model: Model, size: int, target: Target) -> None:
-        self.model, self.size = model, size
-        self.limits = [limit for device in target.devices for limit in device.graph_limits]
+        self.model, self.size, self.target = model, size, target
         self.is_placed = len(model.graphs[0].ops) <= _MAX_PLACED_OPS
-        self.faults = self._faults()
+        self.faults = target.graph_faults(model.graphs)
         self.arena = estimate(model) if self.is_placed else self.settle_arena()
 
     def admit(self) -> None:
         """Rise to what the model costs now."""
         self.size = max(self.size, self._size())
-        self.faults = list(map(max, self.faults, self._faults()))
+        self.faults |= self.target.graph_faults(self.model.graphs)
         self.arena = max(self.arena, self.settle_arena())
 
     def breach(self, growth: int) -> str | None:
         """How the model is worse than it may be. `growth` is by estimate, in bytes."""
-        for limit, found, allowed in zip(self.limits, self._faults(), self.faults, strict=True):
-            if found > allowed:
-                return limit.consequence
+        for consequence, _ in self.target.graph_faults(self.model.graphs) - self.faults:
+            return consequence
         if growth > -_SURE_SAVING and self._size() > self.size:
             return "the file would grow"
         if self.settle_arena() > self.arena:
@@ -49,10 +47,6 @@ class Ceiling:
         if self.model.get_metadata(MEMORY_PLAN) is not None and self.model.edits:
             return replanned(self.model, goal=self.arena).arena
         return renumber(self.model, goal=self.arena)
-
-    def _faults(self) -> list[int]:
-        graphs = self.model.graphs
-        return [sum(1 for graph in graphs for _ in limit.find(graph)) for limit in self.limits]
 
     def _size(self) -> int:
         for graph in (graph for graph in self.model.graphs if graph.edits):

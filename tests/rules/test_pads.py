@@ -26,6 +26,11 @@ def conv_1d(n, x, amounts=(1, 1), fill=0):
 
 
 @table(
+    batch=case(
+        lambda n, x: n.conv(n.pad(x, [[1, 0], [1, 1], [1, 1], [0, 0]])),
+        "PAD CONV_2D",
+        (-1, 6, 6, 4),
+    ),
     pads=case(lambda n, x: n.pad(n.pad(x, np.array(ONE, np.int64)), around(0, 2)), "PAD", DYNAMIC),
     fills=case(lambda n, x: n.padv2(n.padv2(x, ONE, np.float32(2)), ONE, np.float32(2)), "PADV2"),
     conv=case(lambda n, x: n.conv(n.pad(x, ONE)), "CONV_2D", DYNAMIC),

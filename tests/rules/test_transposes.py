@@ -42,7 +42,10 @@ def other(n, dtype="float32"):
         target="micro",
     ),
     both_sides=case(
-        lambda n, x: n.batch_matmul(t := n.transpose(x, SWAP), t), "BATCH_MATMUL", CUBE
+        lambda n, x: n.batch_matmul(t := n.transpose(x, SWAP), t),
+        "BATCH_MATMUL",
+        CUBE,
+        target="micro",
     ),
     int8=case(
         lambda n, x: n.batch_matmul(

@@ -73,14 +73,15 @@ def test_a_detector_is_cut_before_its_post_processing(samples):
     assert [described._text(table["name"]) for table in described.sides["output"]] == names
 
 
-def test_every_dynamic_batch_can_be_fixed(model_path):
+def test_every_dynamic_batch_can_be_fixed(samples):
     def batches(content):
         main = objects.schema.ModelT.InitFromPackedBuf(content).subgraphs[0]
         signatures = (main.tensors[index].shapeSignature for index in main.inputs)
         return [sizes[0] for sizes in signatures if sizes is not None and len(sizes)]
 
-    if -1 not in batches(model_path.read_bytes()):
-        pytest.skip("its batch is static")
-    result = tflite_post.optimize(model_path, batch=1)
-    assert -1 not in batches(bytes(result))
-    assert not any("was not run:" in line for line in result.report.check.left_out)
+    dynamic = [path for path in samples.glob("models/*.tflite") if -1 in batches(path.read_bytes())]
+    assert dynamic
+    for path in dynamic:
+        result = tflite_post.optimize(path, batch=1)
+        assert -1 not in batches(bytes(result))
+        assert not any("was not run:" in line for line in result.report.check.left_out)

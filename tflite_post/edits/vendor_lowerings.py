@@ -64,8 +64,9 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     return Tensor.constant(value.reshape(shape), x.quant)
 
 
-@_lowering(Fidelity.EXACT)
+@_lowering(Fidelity.LOSSY)
 def widen_bias(op: Op) -> Tensor | None:
+    """LiteRT rounds the sums of the two types of bias in different ways."""
     conv = Convolution.of(op)
     if not conv or not conv.is_transposed or conv.x.dtype is not DType.INT16 or not conv.bias:
         return None

@@ -129,15 +129,10 @@ class Planner:
     def _is_safe(self, order: list[Op]) -> bool:
         """Whether the ops can run in this order with no more faults than in their own."""
         graph = self.graph
-        limits = [limit for device in self.target.devices for limit in device.graph_limits]
-
-        def faults(ops: list[Op]) -> int:
-            own, graph.ops = graph.ops, {op: rank for rank, op in enumerate(ops)}
-            count = sum(1 for limit in limits for _ in limit.find(graph))
-            graph.ops = own
-            return count
-
-        return faults(order) <= faults(self.standing.ops)
+        before, own = self.target.graph_faults([graph]), graph.ops
+        graph.ops = {op: rank for rank, op in enumerate(order)}
+        added, graph.ops = self.target.graph_faults([graph]) - before, own
+        return not added
 
     def cheapest_first(self, limit: int) -> Iterator[Candidate]:
         """Those that fit by estimate."""

@@ -18,7 +18,7 @@ BUILTIN_KERNELS = Device(
     [Limit(FALLBACK, "MIRROR_PAD", "quantized", "on quantized values")],
     [
         GraphLimit(
-            lambda graph: (chain[0] for chain in overwrites(graph)),
+            lambda graph: (None for _ in overwrites(graph)),
             "LiteRT would then compute in place, over a tensor that is still needed",
         )
     ],

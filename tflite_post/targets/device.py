@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -38,9 +38,9 @@ class Limit(NamedTuple):
 
 
 class GraphLimit(NamedTuple):
-    """A wrong result that no single op shows. `find` yields an op for each place."""
+    """A wrong result that no single op shows. `find` describes each place, as far as it matters."""
 
-    find: Callable[[Graph], Iterable[Op]]
+    find: Callable[[Graph], Iterable[Hashable]]
     consequence: str
 
 

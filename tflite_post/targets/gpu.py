@@ -7,7 +7,7 @@ fill a shorter shape up in the middle, where numpy's broadcasting fills it up in
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from tflite_post.analysis import kinds
 from tflite_post.analysis.operands import ints
@@ -143,18 +143,23 @@ def _joins_constants(op: Op) -> bool:
     return any(map(is_weight, op.operands))
 
 
-def _splits_that_meet(graph: Graph) -> Iterator[Op]:
-    """Binary ops on two parts of one split, of which one at least comes straight from it."""
-    sources: dict[Tensor, Op] = {}  # for each part and each elementwise function of one
+def _splits_that_meet(graph: Graph) -> Iterator[Hashable]:
+    """Elementwise ops on two parts of one split, of which one comes straight from it.
+
+    Which of these go wrong depends on the ops in between, so those are part of the description.
+    """
+    paths: dict[Tensor, tuple[Op, tuple[str, ...]]] = {}
     for op in graph.ops:
         if op.kind in _SPLITS:
-            sources.update(dict.fromkeys(op.outputs, op))
-        elif sources and op.kind in kinds.ELEMENTWISE and op.outputs:
-            parts = [tensor for tensor in dict.fromkeys(op.operands) if tensor in sources]
-            if parts:
-                sources[op.out] = split = sources[parts[0]]
-                if len(parts) == 2 and parts[1].producer is split:
-                    yield op
+            paths.update(dict.fromkeys(op.outputs, (op, ())))
+        elif paths and op.outputs and (op.kind in kinds.ELEMENTWISE or op.kind == "RESHAPE"):
+            parts = [paths[tensor] for tensor in dict.fromkeys(op.operands) if tensor in paths]
+            if not parts:
+                continue
+            splits, steps = zip(*parts, strict=True)
+            if len(set(splits)) < len(splits) and any({*path} <= {"RESHAPE"} for path in steps):
+                yield op.kind, steps
+            paths[op.out] = splits[0], (*steps[0][-3:], op.kind)
 
 
 _COMMON = [

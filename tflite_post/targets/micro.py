@@ -77,7 +77,7 @@ def reads_decoded_weights(op: Op) -> bool:
     return any(t.producer and t.producer.label == DECODE for t in op.operands)
 
 
-def _late_readers(graph: Graph) -> Iterator[Op]:
+def _late_readers(graph: Graph) -> Iterator[None]:
     """What DECODE writes lives only until the next op."""
     fresh: set[Op | None] = set()
     for op in graph.ops if any(op.label == DECODE for op in graph.ops) else ():
@@ -88,7 +88,7 @@ def _late_readers(graph: Graph) -> Iterator[Op]:
             t.producer and t.producer.label == DECODE and t.producer not in fresh
             for t in op.operands
         ):
-            yield op
+            yield None
         fresh.clear()
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from tflite_post.analysis.kinds import BINARY, data_position
 from tflite_post.analysis.versions import (
@@ -12,7 +13,7 @@ from tflite_post.analysis.versions import (
     oldest_runtime,
     required_version,
 )
-from tflite_post.ir import Model, Op
+from tflite_post.ir import Graph, Model, Op
 from tflite_post.targets.cpu import BUILTIN_KERNELS, XNNPACK
 from tflite_post.targets.device import Device
 from tflite_post.targets.gpu import ACCELERATOR, CLASSIC_DELEGATE, OPENGL
@@ -123,6 +124,16 @@ class Target:
             if old.kind == op.kind and needed == required_version(old):
                 return old.version
         return needed
+
+    def graph_faults(self, graphs: Iterable[Graph]) -> Counter[tuple[str, Hashable]]:
+        """The consequence and the description of each fault that no single op shows."""
+        limits = [limit for device in self.devices for limit in device.graph_limits]
+        return Counter(
+            (limit.consequence, place)
+            for graph in graphs
+            for limit in limits
+            for place in limit.find(graph)
+        )
 
     def regression(self, new_ops: Collection[Op], old_ops: Collection[Op]) -> str | None:
         """What one of the devices would do worse with the new ops than with the old ones."""
