@@ -100,7 +100,7 @@ class _Writer:
         return self.packer.tables(positions) if positions else 0
 
     def constant(self, tensor: Tensor) -> int:
-        """LiteRT's GPU accelerator refuses a constant without a `data` vector, even an empty one."""
+        """LiteRT's GPU accelerator wants a `data` vector even in an empty constant."""
         if tensor.data or not _is_empty_constant(tensor):
             return self.buffer(tensor.data, self.model.weights_outside)
         number = self.buffers.setdefault(empty := Buffer(b""), len(self.buffer_tables))
