@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from flatbuffers import flexbuffers
+
 from tflite_post.analysis.cost import elements
-from tflite_post.ir import DType, Graph, Op, Tensor
+from tflite_post.ir import CUSTOM, DType, Graph, Op, Tensor
 
 ALIGNMENT = 16
+_CELL_STATE = 19  # among an LSTM's inputs
+_INDEXING = ("MEAN", "MIRROR_PAD", "REDUCE_ALL", "REDUCE_MAX", "REDUCE_MIN", "SUM")
 
 
 class Life(NamedTuple):
@@ -27,18 +31,99 @@ def aligned(size: int) -> int:
 
 def arena_bytes(tensor: Tensor) -> int:
     """What it takes of the memory that tensors share."""
-    if tensor.is_constant or tensor.is_variable:
-        return 0
-    # The runtime goes by the stored shape, even where that is too large.
-    return aligned(max(tensor.nbytes, math.prod(tensor.stored_shape) * tensor.dtype.bits // 8))
+    return 0 if tensor.is_constant or tensor.is_variable else aligned(stored_bytes(tensor))
+
+
+def stored_bytes(tensor: Tensor) -> int:
+    """The runtime goes by the stored shape, even where that is too large."""
+    return max(tensor.nbytes, math.prod(tensor.stored_shape) * tensor.dtype.bits // 8)
 
 
 def scratch_bytes(op: Op) -> int:
-    """Of the reference kernels that add up in a buffer as large as their result."""
-    if op.kind not in ("TRANSPOSE_CONV", "MEAN", "SUM") or not (op.outputs and op.out.is_quantized):
+    return sum(map(aligned, scratch_buffers(op)))
+
+
+def scratch_buffers(op: Op) -> list[int]:
+    """The bytes of each buffer that a reference kernel works in while it runs."""
+    if op.kind not in _SCRATCH:
+        return []
+    try:
+        return _SCRATCH[op.kind](op)
+    except IndexError:  # it lacks an operand, and does not load
+        return []
+
+
+def index_buffers(op: Op) -> list[int]:
+    """The same of its small buffers of axes or pointers, which are too many to place one by one."""
+    if op.kind == "ADD_N":
+        return [aligned(8 * len(op.inputs))] * (1 + any(t.is_quantized for t in op.outputs))
+    if op.kind not in _INDEXING or len(operands := op.operands) != 2:
+        return []
+    rank = len(operands[0].stored_shape)
+    second = rank if op.kind == "MIRROR_PAD" else elements(operands[1])
+    return [aligned(4 * rank), aligned(4 * second)]
+
+
+def _sums(op: Op) -> list[int]:
+    return [4 * elements(op.out)] if op.out.dtype.is_integer else []
+
+
+def _unpacked_weights(op: Op) -> list[int]:
+    return [elements(op.input(1))] if op.input(1).dtype is DType.INT4 else []
+
+
+def _transpose_conv(op: Op) -> list[int]:
+    if op.out.dtype is not DType.INT16:
+        return _sums(op) + _unpacked_weights(op)
+    bias = op.optional_input(3)
+    widened = [8 * elements(bias)] if bias and bias.dtype is DType.INT16 else []
+    return [8 * elements(op.out), *widened]
+
+
+def _svdf(op: Op) -> list[int]:
+    batch, filters = (math.prod(t.stored_shape[:1]) for t in (op.out, op.input(1)))
+    return [4 * batch * filters, *_sums(op)]
+
+
+def _lstm(op: Op) -> list[int]:
+    """One for each gate."""
+    return [op.input(_CELL_STATE).nbytes] * 4
+
+
+def _detection(op: Op) -> list[int]:
+    """Decoded boxes, scores, and the candidates of the non-maximum suppression."""
+    boxes, scores = math.prod(op.input(1).stored_shape[1:2]), elements(op.input(1))
+    found, classes = custom_count(op, "max_detections"), custom_count(op, "num_classes")
+    per_box = [4, 1, 1, 1, found, found, found, max(classes, found), min(boxes, found)]
+    return [boxes, 4 * scores, *(4 * boxes * count for count in per_box)]
+
+
+def _fft(op: Op) -> list[int]:
+    return [custom_count(op, "fft_length") * op.out.dtype.bits // 8]
+
+
+def custom_count(op: Op, name: str) -> int:
+    """A size among a custom op's options. A kernel takes a missing one as 0."""
+    options = op.extras.custom_options
+    try:
+        return (
+            max(int(flexbuffers.GetRoot(bytes(options.view)).AsMap[name].AsInt), 0)
+            if options
+            else 0
+        )
+    except Exception:  # the library raises whatever damage leads to
         return 0
-    is_wide = op.kind == "TRANSPOSE_CONV" and op.out.dtype is DType.INT16
-    return aligned(elements(op.out) * (8 if is_wide else 4))
+
+
+_SCRATCH: dict[str, Callable[[Op], list[int]]] = {
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"), _unpacked_weights),
+    **dict.fromkeys(("MEAN", "SUM"), _sums),
+    **dict.fromkeys((f"{CUSTOM}SignalRfft", f"{CUSTOM}SignalIrfft"), _fft),
+    "SVDF": _svdf,
+    "TRANSPOSE_CONV": _transpose_conv,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
+    f"{CUSTOM}TFLite_Detection_PostProcess": _detection,
+}
 
 
 def lifetimes(graph: Graph, ops: Sequence[Op]) -> dict[Tensor | Op, Life]:
