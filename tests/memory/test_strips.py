@@ -86,3 +86,11 @@ def test_a_decoder_needs_a_third_of_its_arena():
     y = net.depth_to_space(net.deconv(net.resize_bilinear(net.x, [32, 32]), 16), block_size=2)
     arena = shrunk(net.bytes(net.conv(y, 1, 1)), min_arena=True).report.arena
     assert arena.after < arena.before / 3
+
+
+@pytest.mark.parametrize(("weights", "is_layer"), [(None, True), ("int8", False)])
+def test_a_dynamic_range_convolution_stays_whole(weights, is_layer):
+    """It would take its scale from each strip alone."""
+    net = Net(shape=(1, 40, 16, 16))
+    y = net.depthwise(net.x, weights=weights)
+    assert (as_layer(y.producer) is not None) == is_layer
