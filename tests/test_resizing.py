@@ -23,7 +23,7 @@ SIZE_BOUND = {
     "shape": upsampled_to_input,
     "pad": strided,
     "resize": lambda n, x: n.abs(n.resize_bilinear(x, [8, 8])),
-    "slice": lambda n, x: n.abs(n.slice(x, [0, 0, 0, 0], [-1, 8, 8, -1])),
+    "slice": lambda n, x: n.abs(n.slice(x, [0, 0, 0, 0], [1, 8, 8, -1])),
     "mean": lambda n, x: n.div(n.sum(x, [1, 2]), 64),
     "batch": lambda n, x: n.reshape(n.sum(x, [0]), [-1]),
 }

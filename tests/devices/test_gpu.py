@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tflite_post
-from tests import oracle
 from tests.devices import stored_inputs, trial
 from tests.devices.promises import assert_no_worse
 from tests.nets import Net

@@ -5,13 +5,13 @@ import os
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
+from tflite_post.analysis.targets import runs_on_micro
 
 from tests.analysis.examples import EXAMPLES, isolated
 from tests.memory.models import random_model
 from tests.nets import Net, encoding
 from tests.random_graphs import random_case
 from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.targets import runs_on_micro
 from tflite_post.format import read, write
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import CUSTOM, Buffer, Model, Op, OpExtras, Options

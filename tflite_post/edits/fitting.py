@@ -20,6 +20,7 @@ from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.driver import Log
 from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.targets.micro import XTENSA
 from tflite_post.targets.target import Target, broadcasts, describe
 from tflite_post.views import Linear
 
@@ -61,6 +62,10 @@ class Fitter:
         self._raise_failures(f"the model does not fit {self.target}")
         if self.target.name == "micro" and may_edit:
             yield from self._store_shapes()
+        if self.target.name == "micro" and (
+            op := next(filter(XTENSA.limit, self.model.ops()), None)
+        ):
+            yield f"Xtensa's kernel library has no path for {form_of(op)}; other vendors' have."
         if not self.target.loads_outside_buffers:
             yield from self._move_buffers_inside()
 

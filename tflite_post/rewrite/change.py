@@ -13,6 +13,7 @@ from tflite_post.ir import Graph, Op, Shape, Tensor
 from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.rule import Proposal
 
+_MAX_REBOUND_INPUTS = 8  # a wider op would be read again for each of its inputs
 _CIRCULAR = "the new value depends on the one that it replaces"
 _UNPACKED_OUTPUT = "XNNPACK cannot return an unpacked constant"
 
@@ -134,11 +135,18 @@ class Change:
         return _arithmetic(self.old_ops) != after
 
     def rebound_readers(self) -> tuple[list[Op], list[Op]]:
-        """The ops that read a value which becomes a constant: afterwards, and as they are now."""
-        folded = {old: value for old, value in self.values.items() if is_weight(value)}
-        readers = {op: None for old in folded for op in old.readers if isinstance(op, Op)}
-        old_ops = [op for op in readers if op not in self.old_ops and not op.is_opaque]
-        return [op.replace([t and folded.get(t, t) for t in op.inputs]) for op in old_ops], old_ops
+        """The ops whose form changes with what they read: afterwards, and as they are now.
+
+        An operand may become a constant, or the same tensor as another operand.
+        """
+        values, old_ops = self.values, []
+        readers = (op for old in values for op in old.readers if isinstance(op, Op))
+        for op in dict.fromkeys(op for op in readers if len(op.inputs) <= _MAX_REBOUND_INPUTS):
+            rebound = [values[tensor] for tensor in op.operands if tensor in values]
+            is_changed = any(is_weight(value) or value in op.inputs for value in rebound)
+            if is_changed and op not in self.old_ops and not op.is_opaque:
+                old_ops.append(op)
+        return [op.replace([t and values.get(t, t) for t in op.inputs]) for op in old_ops], old_ops
 
     def commit(self) -> list[Tensor]:
         """Edit the graph. Returns the tensors that now hold the values."""

@@ -145,6 +145,8 @@ def merge_slices(first: Slice, second: Slice) -> Tensor | None:
             return None
         begins[axis], sizes[axis] = outer.start + inner.start, len(inner)
     require_unshared(first.out)
+    takes_other_sizes = -1 in second.after and first.op.kind == second.op.kind == "STRIDED_SLICE"
+    require(not takes_other_sizes, "LiteRT's SLICE may refuse an input that was resized")
     return emit("SLICE", first.x, begins, sizes)
 
 

@@ -53,6 +53,8 @@ def move_transposes_past_rounding(graph: Graph) -> Iterator[Proposal | Refusal]:
 
 
 def _rounds(op: Op) -> bool:
+    if op.kind == "ADD" and op.out.dtype is DType.UINT8:  # by the axis that it broadcasts along
+        return len({t.shape for t in op.operands if set(t.shape or ()) - {1}}) > 1
     return op.kind in _ORDER_MATTERS or (
         op.kind in kinds.PLACE_MATTERS and op.out.dtype is DType.FLOAT32
     )

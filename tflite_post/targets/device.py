@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from copy import copy
 from enum import IntEnum
 from typing import NamedTuple
 
 from tflite_post.analysis.features import holds
+from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op
 
 
@@ -45,22 +47,33 @@ class GraphLimit(NamedTuple):
 
 
 class Device:
+    """A delegate leaves to the CPU what it does not accelerate, and so cannot get that wrong."""
+
     def __init__(
-        self, name: str, limits: Iterable[Limit], graph_limits: Iterable[GraphLimit] = ()
+        self,
+        name: str,
+        limits: Iterable[Limit],
+        graph_limits: Iterable[GraphLimit] = (),
+        has_one_partition: bool = False,
+        minds_fallbacks: bool = True,
     ) -> None:
         self.name, self.graph_limits = name, tuple(graph_limits)
-        self.limits = sorted(limits, key=lambda limit: -limit.severity)
+        self.has_one_partition, self.minds_fallbacks = has_one_partition, minds_fallbacks
         self._by_kind: dict[str, list[Limit]] = defaultdict(list)
-        for limit in self.limits:
+        for limit in sorted(
+            limits, key=lambda limit: (FALLBACK, WRONG, REFUSED).index(limit.severity)
+        ):
             for kind in limit.kinds.split() if isinstance(limit.kinds, str) else limit.kinds:
                 self._by_kind[kind].append(limit)
 
     def without_fallbacks(self) -> Device:
-        limits = (limit for limit in self.limits if limit.severity > FALLBACK)
-        return Device(self.name, limits, self.graph_limits)
+        """The same device, for a target that only asks it to stay right."""
+        other = copy(self)
+        other.minds_fallbacks = False
+        return other
 
     def limit(self, op: Op) -> Limit | None:
-        """The worst that applies. What is malformed, or of unknown rank, cannot be judged."""
+        """What is malformed, or of unknown rank, cannot be judged."""
         if not op.is_opaque:
             for limit in self._by_kind.get(op.kind, ()):
                 if limit.applies(op):
@@ -76,12 +89,46 @@ class Device:
         if not after:
             return None
         before = [limit.severity for limit in map(self.limit, old_ops) if limit]
-        if _harm([limit.severity for limit, _ in after]) <= _harm(before):
+        if self._harm([limit.severity for limit, _ in after]) <= self._harm(before):
             return None
         limit, op = max(after, key=lambda pair: pair[0].severity)
         return self.describe(op, limit)
 
+    def _harm(self, severities: list[Severity]) -> tuple[bool, bool, int]:
+        """One wrong or refused op spoils a model, while ops on a slower path add up."""
+        fallbacks = severities.count(FALLBACK) * self.minds_fallbacks
+        return WRONG in severities, REFUSED in severities, fallbacks
 
-def _harm(severities: list[Severity]) -> tuple[bool, bool, int]:
-    """One wrong or refused op spoils a model, while ops on a slower path add up."""
-    return WRONG in severities, REFUSED in severities, severities.count(FALLBACK)
+    def graph_faults(self, graph: Graph) -> Iterator[tuple[str, Hashable]]:
+        """The consequence and the description of each fault that no single op shows."""
+        for limit in self.graph_limits:
+            yield from ((limit.consequence, place) for place in limit.find(graph))
+        if self.has_one_partition:
+            yield from ((consequence, None) for consequence in self._partition_faults(graph))
+
+    def _partition_faults(self, graph: Graph) -> Iterator[str]:
+        """An op that it mishandles does no harm while it lies outside the delegated partition."""
+        ops = [op for op in graph.ops if not (op.outputs and is_weight(op.out))]
+        severities = {op: limit.severity for op in ops if (limit := self.limit(op))}
+        taken = {op for op in ops if not op.is_opaque and severities.get(op) is not FALLBACK}
+        delegated = largest_partition(ops, taken)
+        if worst := max((severities.get(op, 0) for op in delegated), default=0):
+            yield f"an op that {self.name} cannot handle would move onto it"
+        if worst is WRONG:
+            yield f"an op that {self.name} miscomputes would move onto it"
+        yield from [f"{self.name} would leave more ops to the CPU"] * (
+            (len(ops) - len(delegated)) * self.minds_fallbacks
+        )
+
+
+def largest_partition(ops: Iterable[Op], taken: Container[Op]) -> list[Op]:
+    """As the runtime finds it: the two sides take turns, each running all that it can."""
+    turns: dict[Op | None, int] = {}
+    partitions: dict[int, list[Op]] = defaultdict(list)
+    for op in ops:
+        first = turns.setdefault(None, int(op not in taken))  # the side of the first op begins
+        ready = max((turns.get(tensor.producer, first) for tensor in op.operands), default=first)
+        turns[op] = turn = ready + (ready + (op not in taken)) % 2
+        if op in taken:
+            partitions[turn].append(op)
+    return max((partitions[turn] for turn in sorted(partitions)), key=len, default=[])

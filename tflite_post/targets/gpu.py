@@ -35,6 +35,9 @@ _NO_SHADER = kinds.COMPARISONS | kinds.kinds(
     SPLIT_V SUM TRANSPOSE UNPACK"""
 )
 _TWO_SIDED = kinds.BINARY - {"PRELU"}
+_BUT_ADD_AND_MUL = _TWO_SIDED - {"ADD", "MUL"}  # which have code of their own
+_CHANGES_RANK = "new_axis_mask/ellipsis_mask/shrink_axis_mask"
+_TAKE_PADDING = kinds.POOLS | {"ADD", "CONV_2D", "DEPTHWISE_CONV_2D"}
 _SPLITS = kinds.kinds("SPLIT SPLIT_V UNPACK")
 
 
@@ -69,6 +72,50 @@ def _has_plain_integers(op: Op) -> bool:
 
 def _has_only_constants(op: Op) -> bool:
     return not _computed(op) and not is_weight(op.out)
+
+
+def _reads_one_tensor_twice(op: Op) -> bool:
+    return len(set(op.inputs)) < len(op.inputs)
+
+
+def _merges_rows_for_int8_weights(op: Op) -> bool:
+    return op.input(1).is_quantized and op.input(0).sizes[:1] != op.out.sizes[:1]
+
+
+def _upsamples_odd_size(op: Op) -> bool:
+    """Its shader for 3x3 weights at a stride of 2 takes the input in blocks of 2x2."""
+    is_3x3 = op.input(1).sizes[1:3] == (3, 3) and op.options["stride_h"] == 2
+    return is_3x3 and any(size % 2 for size in op.input(2).sizes[1:3])
+
+
+def _pads_three_axes_of_a_batch(op: Op) -> bool:
+    return len(op.out.sizes) == 3 and op.out.sizes[0] > 1
+
+
+def _has_integer_vector(op: Op) -> bool:
+    constants = (tensor for tensor in op.operands if tensor.is_constant)
+    return _has_plain_integers(op) and any(math.prod(tensor.sizes) > 1 for tensor in constants)
+
+
+def _has_constant_condition(op: Op) -> bool:
+    return op.input(0).is_constant
+
+
+def _has_one_input(op: Op) -> bool:
+    return len(op.inputs) == 1
+
+
+def _has_no_vector_of_indexes(op: Op) -> bool:
+    return len(op.input(1).sizes) != 1
+
+
+def _steps_backward(op: Op) -> bool:
+    return min(ints(op.input(3)) or [1]) < 0
+
+
+def _broadcasts_matrices(op: Op) -> bool:
+    left, right = (tensor.sizes for tensor in op.operands)
+    return len(right) > 2 and left[:-2] != right[:-2]
 
 
 def _flattens_its_input(op: Op) -> bool:
@@ -162,6 +209,22 @@ def _splits_that_meet(graph: Graph) -> Iterator[Hashable]:
             paths[op.out] = splits[0], (*steps[0][-3:], op.kind)
 
 
+def _fused_outputs(graph: Graph) -> Iterator[Hashable]:
+    """Outputs between two ops that a back end merges, which then loses the output."""
+    for tensor in graph.outputs:
+        first = tensor.producer
+        for second in (op for op in tensor.readers if isinstance(op, Op)):
+            pair = (first, second) if first else ()
+            is_folded = any(op.kind in kinds.LINEAR for op in pair) and any(map(_scales, pair))
+            if first and (is_folded or (first.kind == "PAD" and second.kind in _TAKE_PADDING)):
+                yield first.kind, second.kind
+
+
+def _scales(op: Op) -> bool:
+    return op.kind in ("ADD", "MUL") and any(map(is_weight, op.operands))
+
+
+_LOSES_OUTPUT = GraphLimit(_fused_outputs, "a GPU would merge two ops, and lose an output")
 _COMMON = [
     Limit(WRONG, "LEAKY_RELU", _has_slope_outside_0_to_1, "with a slope outside 0 to 1"),
     Limit(FALLBACK, _EVERY_KIND, _has_over_four_axes, "on more than four axes"),
@@ -169,7 +232,10 @@ _COMMON = [
     Limit(FALLBACK, _EVERY_KIND, _has_only_constants, "of constants"),
     Limit(FALLBACK, "TRANSPOSE_CONV", "fused_activation_function", "with an activation"),
     Limit(FALLBACK, "PAD PADV2 MIRROR_PAD", "!rank3", "on fewer than three axes"),
-    Limit(FALLBACK, "STRIDED_SLICE", "new_axis_mask/ellipsis_mask", "that adds axes"),
+    Limit(FALLBACK, "STRIDED_SLICE", _CHANGES_RANK, "that adds or drops axes"),
+    Limit(FALLBACK, "STRIDED_SLICE", _steps_backward, "that steps backward"),
+    Limit(FALLBACK, "GATHER", _has_no_vector_of_indexes, "whose indexes are no vector"),
+    Limit(FALLBACK, "TRANSPOSE", "!rank2", "of a vector"),
 ]
 
 ACCELERATOR = Device(
@@ -178,42 +244,57 @@ ACCELERATOR = Device(
         *_COMMON,
         Limit(WRONG, "FULLY_CONNECTED", _flattens_its_input, "that flattens its input"),
         Limit(REFUSED, "PRELU", _has_slopes_per_cell_and_batch, "with these slopes"),
+        Limit(WRONG, "FULLY_CONNECTED", _merges_rows_for_int8_weights, "that merges leading axes"),
+        Limit(WRONG, "TRANSPOSE_CONV", _upsamples_odd_size, "of an odd height or width"),
+        Limit(WRONG, "PAD PADV2", _pads_three_axes_of_a_batch, "on three axes with a batch"),
+        Limit(WRONG, "PAD PADV2", _has_plain_integers, "on integers"),
+        Limit(WRONG, _TWO_SIDED, _has_integer_vector, "with a vector of integers"),
+        Limit(WRONG, "CONCATENATION", _has_one_input, "of one tensor"),
+        Limit(REFUSED, "PACK", _reads_one_tensor_twice, "of a tensor with itself"),
+        Limit(REFUSED, "SELECT SELECT_V2", _has_constant_condition, "with a constant condition"),
+        Limit(FALLBACK, "FULLY_CONNECTED", "w_uint8", "with uint8 weights"),
+        Limit(FALLBACK, _SPLITS | {"MEAN"}, _has_plain_integers, "on integers"),
+        Limit(FALLBACK, "BATCH_MATMUL", _broadcasts_matrices, "that broadcasts"),
         Limit(FALLBACK, _EVERY_KIND - _ACCELERATOR_KINDS),
+        Limit(FALLBACK, _BUT_ADD_AND_MUL, _reads_one_tensor_twice, "of a tensor with itself"),
         Limit(FALLBACK, "PRELU", _has_odd_slopes, "with these slopes"),
     ],
-    [GraphLimit(_splits_that_meet, "LiteRT's GPU accelerator would mix up the parts of a split")],
-)
-
-CLASSIC_DELEGATE = Device(
-    "the classic GPU delegate",
     [
-        *_COMMON,
-        Limit(WRONG, "BATCH_MATMUL", "adj_x/adj_y", "that transposes an operand"),
-        Limit(REFUSED, "FULLY_CONNECTED", _flattens_its_input, "that flattens its input"),
-        Limit(REFUSED, "PRELU", _has_odd_slopes, "with these slopes"),
-        Limit(FALLBACK, _EVERY_KIND - _CLASSIC_KINDS),
-        Limit(FALLBACK, _EVERY_KIND - {"CAST", "GATHER"}, _has_plain_integers, "on integers"),
-        Limit(FALLBACK, "ADD MUL", _aligns_axes_differently, "of operands of these ranks"),
-        Limit(FALLBACK, "MUL", _widens_both_sides, "that broadcasts both operands"),
-        Limit(FALLBACK, "SLICE STRIDED_SLICE", "!rank3", "on fewer than three axes"),
-        Limit(FALLBACK, "STRIDED_SLICE", "shrink_axis_mask", "that drops an axis"),
+        GraphLimit(_splits_that_meet, "LiteRT's GPU accelerator would mix up the parts of a split"),
+        _LOSES_OUTPUT,
     ],
+    has_one_partition=True,
 )
 
-_NO_BROADCAST = _TWO_SIDED - {"ADD", "MUL"}
+_CLASSIC = [
+    *_COMMON,
+    Limit(WRONG, "BATCH_MATMUL", "adj_x/adj_y", "that transposes an operand"),
+    Limit(REFUSED, "FULLY_CONNECTED", _flattens_its_input, "that flattens its input"),
+    Limit(REFUSED, "PRELU", _has_odd_slopes, "with these slopes"),
+    Limit(REFUSED, _BUT_ADD_AND_MUL, _reads_one_tensor_twice, "of a tensor with itself"),
+    Limit(FALLBACK, _EVERY_KIND - _CLASSIC_KINDS),
+    Limit(FALLBACK, _EVERY_KIND - {"CAST", "GATHER"}, _has_plain_integers, "on integers"),
+    Limit(FALLBACK, "ADD MUL", _aligns_axes_differently, "of operands of these ranks"),
+    Limit(FALLBACK, "MUL", _widens_both_sides, "that broadcasts both operands"),
+    Limit(FALLBACK, "SLICE STRIDED_SLICE", "!rank3", "on fewer than three axes"),
+]
+CLASSIC_DELEGATE = Device("the classic GPU delegate", _CLASSIC, has_one_partition=True)
+
 OPENGL = Device(
     "the GPU delegate's OpenGL back end",
     [
+        *_CLASSIC,
         Limit(WRONG, "MUL", _has_partial_constant_image, "by a constant of this shape"),
-        Limit(WRONG, _NO_BROADCAST, _broadcasts_computed_operand, "that broadcasts"),
+        Limit(WRONG, _BUT_ADD_AND_MUL, _broadcasts_computed_operand, "that broadcasts"),
         Limit(REFUSED, _NO_SHADER),
         Limit(REFUSED, _CLASSIC_KINDS - {"DEQUANTIZE"}, _has_batch, "with a first axis over 1"),
         Limit(REFUSED, _TWO_SIDED, _widens_the_computed_side, "that broadcasts"),
-        Limit(REFUSED, _NO_BROADCAST, _has_constant_image, "with a constant of this shape"),
+        Limit(REFUSED, _BUT_ADD_AND_MUL, _has_constant_image, "with a constant of this shape"),
         Limit(REFUSED, "ADD", _broadcasts_more_than_channels, "that broadcasts"),
         Limit(REFUSED, "MUL", _has_narrow_first_factor, "that broadcasts its first operand"),
         Limit(REFUSED, "MEAN", _is_no_image_mean, "over other axes than height and width"),
         Limit(REFUSED, "PAD PADV2 MIRROR_PAD", "!rank4", "on three axes"),
         Limit(REFUSED, "CONCATENATION PACK", _joins_constants, "of a constant"),
     ],
+    has_one_partition=True,
 )

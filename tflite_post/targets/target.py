@@ -37,7 +37,7 @@ _VENDORS = (REFERENCE_KERNELS, CMSIS_NN, ESP_NN, XTENSA)
 _DEVICES = {
     "portable": (*_LITERT, CLASSIC_DELEGATE, OPENGL, *_VENDORS),
     # The classic delegate lacks LiteRT's newer ops, but it must not break on a result.
-    "litert": (*_LITERT, CLASSIC_DELEGATE.without_fallbacks(), OPENGL),
+    "litert": (*_LITERT, CLASSIC_DELEGATE.without_fallbacks(), OPENGL.without_fallbacks()),
     "micro": (*_VENDORS, Device("LiteRT", (), BUILTIN_KERNELS.graph_limits)),
 }
 # Not Xtensa: converters give most dense layers a scale per channel, and no exact form lacks it.
@@ -127,12 +127,8 @@ class Target:
 
     def graph_faults(self, graphs: Iterable[Graph]) -> Counter[tuple[str, Hashable]]:
         """The consequence and the description of each fault that no single op shows."""
-        limits = [limit for device in self.devices for limit in device.graph_limits]
         return Counter(
-            (limit.consequence, place)
-            for graph in graphs
-            for limit in limits
-            for place in limit.find(graph)
+            fault for graph in graphs for d in self.devices for fault in d.graph_faults(graph)
         )
 
     def regression(self, new_ops: Collection[Op], old_ops: Collection[Op]) -> str | None:
