@@ -36,6 +36,8 @@ FORMS = {
         (1, 6, 8),
     ),
     "fc_of_three_axes": (lambda n, x: per_tensor_fc(n, x, keep_num_dims=True), "int8", (1, 6, 8)),
+    "fc_of_four_axes": (lambda n, x: per_tensor_fc(n, x, keep_num_dims=True), "int8", (1, 4, 2, 4)),
+    "float_maximum": (lambda n, x: n.maximum(x, 0.5), "float32", (2, 3, 2, 3, 4)),
     "fc_of_five_axes": (lambda n, x: n.fc(x, keep_num_dims=True), "int8", (1, 2, 3, 2, 8)),
     "int16_fc": (lambda n, x: n.fc(x), "int16", (3, 8)),
     "transpose": (lambda n, x: n.transpose(x, [4, 2, 0, 3, 1]), "int8", (2, 3, 4, 5, 6)),
@@ -59,7 +61,7 @@ def test_a_result_is_right_with_cmsis_nn(cortex_m, name):
     build, dtype, shape = FORMS[name]
     net = Net(dtype, shape)
     original = net.bytes(build(net, net.x))
-    result = tflite_post.optimize(original, target="micro", lossy=name == "int16_deconv")
+    result = tflite_post.optimize(original, target="micro", lossy=dtype == "int16")
     inputs = oracle.random_inputs(original)
     found = trial(cortex_m, result, inputs, oracle.run(original, inputs))
     assert found.error <= 1 / 256, found.log

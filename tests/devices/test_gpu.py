@@ -61,7 +61,7 @@ def test_a_result_is_as_good_on_the_accelerator(gpu, name, target):
 
 @pytest.mark.parametrize("name", sorted(ON_ACCELERATOR.keys() - {"split"}))
 def test_what_only_micro_takes_is_worse_on_the_accelerator(gpu, name):
-    with pytest.raises(AssertionError, match="is off by|left on the CPU"):
+    with pytest.raises(AssertionError, match=r"is off by|left on the CPU"):
         assert_no_worse(gpu, *optimized(ON_ACCELERATOR[name], "micro"))
 
 

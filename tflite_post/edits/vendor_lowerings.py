@@ -103,9 +103,9 @@ def _filling(x: Tensor, axis: int, amount: int, fill: float) -> Sequence[Tensor]
     return [Tensor.constant(np.full(shape, fill, x.dtype.numpy), x.quant)] * bool(amount)
 
 
-@_lowering(Fidelity.EXACT)
+@_lowering(Fidelity.LOSSY)
 def use_pointwise_convolution(op: Op) -> Tensor | None:
-    """Every vendor's convolution takes a scale for each channel."""
+    """Every vendor's convolution takes a scale for each channel. LiteRT's rounds in its own way."""
     fc = FullyConnected.of(op)
     if not fc or not fc.x.is_quantized or not is_static(fc.x.shape) or not is_static(fc.out.shape):
         return None

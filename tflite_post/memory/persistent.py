@@ -60,8 +60,9 @@ _BY_KIND = {kind: size for size, kinds in _KINDS_BY_SIZE.items() for kind in kin
 
 
 def op_bytes(op: Op) -> int:
+    fixed = _BY_KIND.get(op.kind, _UNLISTED if op.is_custom else min(_KINDS_BY_SIZE))
     handles = len(scratch_buffers(op)) + len(index_buffers(op))
-    return _BY_KIND.get(op.kind, _UNLISTED) + _SCRATCH_HANDLE * handles + _buffer_bytes(op)
+    return fixed + _SCRATCH_HANDLE * handles + _buffer_bytes(op)
 
 
 def _buffer_bytes(op: Op) -> int:

@@ -52,6 +52,14 @@ def _pads_several_images(op: Op) -> bool:
     return holds("int8", op) and len(x.sizes) == 4 and (x.sizes[0] > 1 or is_first_axis_padded)
 
 
+def _keeps_axes_as_convolution(op: Op) -> bool:
+    """With one scale and a depth of whole words, it goes to a convolution of one cell."""
+    is_rerouted = (
+        holds("int8+keep_num_dims+out_rank3+!per_channel", op) and not op.input(1).sizes[-1] % 4
+    )
+    return is_rerouted and op.out.sizes[1:-1] != (1, 1)
+
+
 def is_uneven(before: int, after: int) -> bool:
     """Whether ESP-NN gets the last rows wrong under this much SAME padding."""
     return 0 < before != after
@@ -103,17 +111,12 @@ CMSIS_NN = Device(
     [
         Limit(WRONG, "TRANSPOSE_CONV", _clamps_quantized_result, "with an activation"),
         Limit(WRONG, "TRANSPOSE_CONV", _has_int32_bias_for_int16, "of int16 with an int32 bias"),
-        Limit(WRONG, "TRANSPOSE MAXIMUM MINIMUM", "int8+rank5", "on five axes"),
-        Limit(WRONG, "BATCH_MATMUL", "quantized+rank5", "on five axes"),
-        Limit(WRONG, "PAD PADV2", _pads_several_images, "that gives several images"),
-        Limit(WRONG, "FULLY_CONNECTED", "per_channel+int16/w_int4", "with a scale per channel"),
-        Limit(REFUSED, "FULLY_CONNECTED", "quantized+keep_num_dims+rank5", "that keeps five axes"),
-        Limit(
-            REFUSED,
-            "FULLY_CONNECTED",
-            "quantized+keep_num_dims+rank3+!rank4+!per_channel",
-            "that keeps three axes",
-        ),
+        Limit(WRONG, "TRANSPOSE", "int8+rank5", "on five axes"),
+        Limit(WRONG, "PAD", _pads_several_images, "that gives several images"),
+        Limit(REFUSED, "BATCH_MATMUL MAXIMUM MINIMUM", "rank5", "on five axes"),
+        Limit(REFUSED, "FULLY_CONNECTED", "per_channel+int16/w_int4", "with a scale per channel"),
+        Limit(REFUSED, "FULLY_CONNECTED", "keep_num_dims+rank5", "that keeps five axes"),
+        Limit(REFUSED, "FULLY_CONNECTED", _keeps_axes_as_convolution, "that keeps its axes"),
     ],
 )
 
