@@ -15,6 +15,7 @@ class Comparison(BaseReport):
     def __init__(self, check: Check) -> None:
         self.verdict: Verdict = check.verdict
         self.faults = check.faults
+        self.suspects = check.suspects
         self.checked = check.checked
         self.left_out = check.left_out
         self.gaps = check.gaps
@@ -26,7 +27,7 @@ class Comparison(BaseReport):
 
     def lines(self) -> list[str]:
         lines = abridged(self.faults, 5)
-        for where, gaps in (("a changed stretch", self.gaps), ("the outputs", self.output_gaps)):
+        for where, gaps in (("a changed region", self.gaps), ("the outputs", self.output_gaps)):
             if largest := max(gaps, key=lambda gap: gap.relative, default=None):
                 lines.append(f"Largest error of {where}: {largest}.")
         lines += self.agreement()

@@ -3,7 +3,7 @@
 from tflite_post.validate.job import CHECKER, Job, check
 from tflite_post.validate.pairing import Lineage
 from tflite_post.validate.samples import Data, load_samples
-from tflite_post.validate.verdict import Check, Gap, Limits, Verdict
+from tflite_post.validate.verdict import Check, Gap, Limits, Suspect, Verdict
 
 __all__ = [
     "CHECKER",
@@ -13,6 +13,7 @@ __all__ = [
     "Job",
     "Limits",
     "Lineage",
+    "Suspect",
     "Verdict",
     "check",
     "load_samples",

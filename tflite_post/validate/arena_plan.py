@@ -14,7 +14,6 @@ import numpy as np
 
 from tflite_post.analysis.kinds import ELEMENTWISE
 from tflite_post.analysis.operands import ints
-from tflite_post.format import load, read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.runtime.sandbox import RunError
@@ -41,14 +40,10 @@ def check_plan(result: Subject, outcome: Check) -> None:
 
 
 def _changes_outputs(planned: Subject) -> bool:
-    model = read(load(planned.file))
-    model.set_metadata(MEMORY_PLAN, None)
-    file = bytes(write(model))
-    model = read(file)
     noise = next(Noise.styles())
     inputs = [noise.value(tensor.like(tensor.stored_shape)) for tensor in planned.graph.inputs]
     results = []
-    for subject in (planned, Subject(model, model.graphs[0], file, planned.engine)):
+    for subject in (planned, planned.without_plan()):
         whole, graph = subject.start(Kernels.MICRO), subject.graph
         whole.run(
             {t: value for t, value in zip(graph.inputs, inputs, strict=True) if value is not None}

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.inference import analyze, arguments
 from tflite_post.format import load, read
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
-from tflite_post.runtime.pieces import Pieces
-from tflite_post.runtime.session import Engine, has_micro
+from tflite_post.runtime.pieces import NO_INPUT, Pieces
+from tflite_post.runtime.session import Engine, Kernels, has_micro
 from tflite_post.validate import judgement
 from tflite_post.validate.arena_plan import check_plan
 from tflite_post.validate.differences import Differences, Stretch
@@ -20,11 +21,13 @@ from tflite_post.validate.job import Job
 from tflite_post.validate.likeness import guess
 from tflite_post.validate.lint import order_faults
 from tflite_post.validate.matching import by_names
+from tflite_post.validate.noise import Noise
 from tflite_post.validate.pairing import Pair, by_lineage
 from tflite_post.validate.samples import samples_by_graph
+from tflite_post.validate.sizes import OtherSizes, describe, is_declared
 from tflite_post.validate.stretches import Values, run_stretches
 from tflite_post.validate.trials import Feeds, Trials
-from tflite_post.validate.verdict import Check
+from tflite_post.validate.verdict import Check, Gap
 from tflite_post.validate.whole import Subject
 from tflite_post.validate.whole_check import WholeCheck
 
@@ -39,7 +42,7 @@ def run(job: Job) -> Check:
 class _Checker:
     def __init__(self, job: Job) -> None:
         self.job = job
-        content = load(job.original)
+        self.content = content = load(job.original)
         self.a, self.b = read(content), read(load(job.result))
         work = sum(map(multiply_accumulates, self.a.ops()))
         self.engine = Engine(job.interpreter, job.timeout or 10 + work / 5e7 + len(content) / 2e7)
@@ -56,7 +59,12 @@ class _Checker:
         while refuted := self.wrong_guesses(found):
             self.refuted |= refuted
             found = self.attempt()
-        return self.conclude(found)
+        self.conclude(found)
+        for whole in self.wholes:
+            if not self.outcome.faults:
+                self.check_other_sizes(whole, found)
+        self.outcome.checked = list(dict.fromkeys(self.outcome.checked))
+        return self.outcome
 
     def attempt(self) -> list[Differences]:
         """Pair the models, and run what differs."""
@@ -96,10 +104,12 @@ class _Checker:
         calls = [op for op in pair.a.ops if op.options.graphs]
         is_done = differences.are_all_run and (values or not calls)
         if not (is_done or self.outcome.faults):
-            for done, (values, is_real) in enumerate(self.in_pieces(trials), 1):
+            for done, (values, is_real) in enumerate(self.in_pieces(trials, trials), 1):
                 run_stretches(differences, self.engine, values, is_real=is_real)
                 if done >= trials.wanted and differences.are_all_run:
                     break
+            for singular, is_real in self.in_pieces(trials, trials.singular()):
+                run_stretches(differences, self.engine, singular, is_real=is_real)
         for op in calls:
             given = [values and values(tensor) for tensor in arguments(op)]
             for callee in op.options.graphs:
@@ -114,8 +124,7 @@ class _Checker:
         whole = WholeCheck(original, result, trials, outcome, job.is_for_micro)
         self.wholes.append(whole)
         kernels = whole.run() if self.is_in_order else None
-        keys = [signature.key for signature in self.b.signatures_of(pair.b)]
-        what = f"Signature '{keys[0]}'" if len(self.b.entries) > 1 and keys else "The model"
+        what = self.name_of(pair.b)
         if kernels is None:
             whole.try_loading()
             reason = judgement.plainly(whole.refusal or "its ops are out of order")
@@ -128,28 +137,97 @@ class _Checker:
             outcome.checked.insert(0, f"{what} {whole.summary(kernels)}")
         return whole.a.get if whole.a.keep_all else None
 
-    def in_pieces(self, trials: Trials) -> Iterator[tuple[Values, bool]]:
+    def name_of(self, entry: Graph) -> str:
+        keys = [signature.key for signature in self.b.signatures_of(entry)]
+        return f"Signature '{keys[0]}'" if len(self.b.entries) > 1 and keys else "The model"
+
+    def in_pieces(
+        self, trials: Trials, inputs: Iterable[tuple[Noise, list[Feeds]]]
+    ) -> Iterator[tuple[Values, bool]]:
         """The original's tensors, with noise for the results of the ops that cannot run.
 
         With them comes whether all such results have a known size.
         """
         graph = trials.pair.a
-        for number, (noise, steps) in enumerate(trials):
+        for number, (noise, steps) in enumerate(inputs):
             for feeds in steps if trials.samples else steps[:1]:
                 # Every other trial of a called graph starts from what its caller passed.
                 values = {**feeds, **(self.passed.get(graph, {}) if number % 2 == 0 else {})}
                 failed = Pieces(self.engine, values, noise.value).run(graph.ops).failures
                 yield values.get, all(is_static(t.shape) for op in failed for t in op.outputs)
 
-    def conclude(self, found: Sequence[Differences]) -> Check:
+    def check_other_sizes(self, usual: WholeCheck, found: Sequence[Differences]) -> None:
+        """Apps resize the inputs of files that declare no dynamic size, too."""
+        pair, outcome = usual.differences.pair, self.outcome
+        graphs = self.b.reachable([pair.b])
+        has_changed = any(each.stretches for each in found if each.pair.b in graphs)
+        is_on_litert = usual.a.kernels is not Kernels.MICRO if usual.runs else usual.lacks_kernel
+        if self.job.is_for_micro or not (has_changed and is_on_litert):
+            return
+        feeds = usual.first_feeds or next(iter(usual.trials))[1][0]
+        what, agreed = self.name_of(pair.b), []
+        scratch = read(self.content)
+        sizes = OtherSizes(pair, scratch, scratch.graphs[self.a.graphs.index(pair.a)], feeds)
+        for resized in sizes:
+            trial = self.run_resized(usual, resized, found)
+            if trial is None:
+                continue
+            sizes.accept()
+            size = describe(resized, feeds)
+            is_binding = pair.touched is not None or is_declared(resized)
+            if is_binding:
+                _add_resized(trial, size, outcome)
+            elif trial.faults:
+                outcome.checked.append(
+                    f"{what} differs at {size}, which neither file declares. {trial.faults[0]}"
+                )
+            if not trial.faults:
+                agreed.append(size)
+        if agreed:
+            part = "" if usual.runs else ", as far as it runs"
+            outcome.checked.append(f"{what} was also compared at {' and at '.join(agreed)}{part}.")
+
+    def run_resized(
+        self, usual: WholeCheck, feeds: Feeds, found: Sequence[Differences]
+    ) -> Check | None:
+        """A check of its own, since it may not count. None if the original refuses the size."""
+        known, trial = usual.differences, Check()
+        differences = Differences(known.pair, known.graphs, known.default)
+        for stretch, same in zip(differences.stretches, known.stretches, strict=True):
+            stretch.was_swept = True
+            # The peaks of the other runs are part of the tolerance.
+            stretch.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
+        whole = WholeCheck(usual.original, usual.result, Trials(differences), trial, False)
+        if usual.runs:
+            whole.run_resized(usual, feeds)
+            if not (whole.runs or trial.faults):
+                return None
+        if not (usual.runs and whole.a.keep_all):
+            values = dict(feeds)
+            failures = Pieces(self.engine, values).run(known.pair.a.ops).failures
+            if any(is_pure(op) and why != NO_INPUT for op, why in failures.items()):
+                return None
+            run_stretches(differences, self.engine, values.get)
+        faults = []
+        for stretch in differences.stretches:
+            if stretch.differs:
+                differences.inherit_rounding(stretch)
+                trial.gaps.append(max(stretch.gaps, key=lambda gap: gap.relative))
+            if fault := judgement.fault_of(stretch, self.job.limits):
+                faults.append(fault.sentence)
+                trial.suspects += stretch.suspects(fault.clause)
+        trial.faults[:0] = faults
+        judgement.judge_wholes([whole], found, trial)
+        return trial
+
+    def conclude(self, found: Sequence[Differences]) -> None:
         outcome = self.outcome
-        stretches = [stretch for differences in found for stretch in differences.stretches]
         for differences in found:
             for stretch in differences.stretches:
                 if stretch.differs:
                     differences.inherit_rounding(stretch)
-        judgement.judge_stretches(stretches, self.job.limits, outcome)
-        judgement.judge_wholes(self.wholes, outcome)
+        judgement.judge_stretches(found, self.job.limits, outcome)
+        judgement.judge_wholes(self.wholes, found, outcome)
         changed = [op for differences in found for op in differences.changed]
         added = judgement.added_lint(self.a, self.b, changed, self.misfits)
         added += judgement.added_overwrites(self.a, self.b)
@@ -158,8 +236,14 @@ class _Checker:
             check_plan(Subject(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)
         if not (added or self.disorder):
             outcome.checked.append(_NO_LINT)
-        outcome.checked = list(dict.fromkeys(outcome.checked))
-        return outcome
+
+
+def _add_resized(trial: Check, size: str, outcome: Check) -> None:
+    outcome.faults += [f"At {size}: {fault}" for fault in trial.faults]
+    outcome.suspects += [s._replace(reason=f"at {size}, {s.reason}") for s in trial.suspects]
+    for gaps, more in ((outcome.gaps, trial.gaps), (outcome.output_gaps, trial.output_gaps)):
+        known = {gap.tensor for gap in gaps}
+        gaps += [gap for gap in more if gap.tensor not in known]
 
 
 def _order_faults(model: Model) -> list[str]:

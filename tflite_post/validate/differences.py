@@ -9,7 +9,7 @@ from tflite_post.analysis.weights import unpacks
 from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
 from tflite_post.validate.pairing import Pair, content
-from tflite_post.validate.verdict import Gap
+from tflite_post.validate.verdict import Gap, Suspect
 
 
 class Stretch:
@@ -18,9 +18,13 @@ class Stretch:
     def __init__(self, a: Tensor, ops_a: list[Op], b: Tensor, ops_b: list[Op]) -> None:
         self.a, self.ops_a, self.b, self.ops_b = a, ops_a, b, ops_b
         self.rules: list[str] = []
+        self.origins = _origins(ops_a)  # of the ops through which those rules touched it
+        self.graph = 0  # its number in the original
         self.fidelity = Fidelity.EXACT
         self.gaps: list[Gap] = []  # one for each run
         self.was_run = False
+        self.was_swept = False  # its lookups were given every index
+        self.unreached = ""  # a changed table of which some rows were never looked up
         self.has_excuses = False  # some elements were free to differ
         self.is_refused = False  # the interpreter took an input on the original's side only
         self.is_suspect = False  # only the original's side runs, or it holds a changed unknown op
@@ -38,6 +42,10 @@ class Stretch:
     @property
     def differs(self) -> bool:
         return any(gap.error for gap in self.gaps)
+
+    def suspects(self, reason: str) -> list[Suspect]:
+        """There is no rewrite to leave out where no rule touched it."""
+        return [Suspect(self.graph, self.origins, tuple(self.rules), reason)] if self.rules else []
 
 
 class Differences:
@@ -142,13 +150,14 @@ class Differences:
 
     def _add(self, a: Tensor, b: Tensor, primary: bool) -> None:
         """Unless it is `primary`, an end that both graphs have is taken as given."""
-        ops_a = _cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
-        ops_b = _cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
+        ops_a = cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
+        ops_b = cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
         # The result may compute from `b` what the original computes `a` from, as with a reshape.
         for start in [t for op in ops_a for t in op.operands]:
             if ops_b and self._rank_of_twin.get(start, -1) > self._rank(b):
-                ops_a = list(dict.fromkeys([*ops_a, *_cone(start, self.anchors_a)]))
+                ops_a = list(dict.fromkeys([*ops_a, *cone(start, self.anchors_a)]))
         stretch = Stretch(a, ops_a, b, ops_b)
+        stretch.graph = self.pair.number
         rules = self._rules(ops_a)
         stretch.rules = sorted({name for name, _ in rules})
         stretch.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
@@ -165,22 +174,39 @@ class Differences:
     def inherit_rounding(self, stretch: Stretch) -> None:
         """Two sides that start from different tensors also differ by what lies between those.
 
-        So it is where one rule rounded a value, and another then found it equal to a second.
+        That happens when one rule rounds a tensor, and another merges it with an equal one.
         """
         ours = {t for op in stretch.ops_a for t in op.operands if t in self.anchors_a}
         theirs = {self.pair.twins.get(t) for op in stretch.ops_b for t in op.operands}
         if not self.pair.touched or ours == theirs - {None}:
             return
-        ancestors = [set(_cone(start, ())) for start in ours | theirs if start]
+        ancestors = [set(cone(start, ())) for start in ours | theirs if start]
         between = set.union(*ancestors) - set.intersection(*ancestors)
-        for name, fidelity in self._rules(between):
-            if fidelity is not Fidelity.EXACT:
-                stretch.rules = sorted({*stretch.rules, name})
-                stretch.fidelity = max(stretch.fidelity, fidelity)
+        for op in between:
+            for name, fidelity in self._rules([op]):
+                if fidelity is not Fidelity.EXACT:
+                    stretch.rules = sorted({*stretch.rules, name})
+                    stretch.origins |= _origins([op])
+                    stretch.fidelity = max(stretch.fidelity, fidelity)
+
+    def upstream(self, ends: Iterable[Tensor], stops: Collection[Tensor] = ()) -> list[Stretch]:
+        """The regions that these tensors of the result are computed from, back to `stops`."""
+        reached = set(ends)
+        pending = list(reached)
+        while pending:
+            op = pending.pop().producer
+            fresh = [t for t in (op.operands if op else ()) if t not in reached and t not in stops]
+            reached.update(fresh)
+            pending += fresh
+        return [stretch for stretch in self.stretches if stretch.b in reached]
 
     @property
     def are_all_run(self) -> bool:
         return all(stretch.was_run for stretch in self.stretches)
+
+
+def _origins(ops: Iterable[Op]) -> frozenset[int]:
+    return frozenset(op.origin for op in ops if op.origin is not None)
 
 
 def _uses(handle: Tensor, graph: Graph) -> list[str]:
@@ -192,7 +218,8 @@ def _is_declared_alike(old: Op, new: Op) -> bool:
     return old.version == new.version and declared[0] == declared[1]
 
 
-def _cone(end: Tensor, anchors: Collection[Tensor]) -> list[Op]:
+def cone(end: Tensor, anchors: Collection[Tensor]) -> list[Op]:
+    """The ops that compute `end` from `anchors`."""
     ops: dict[Op, None] = {}
     pending = [end.producer]
     while pending:

@@ -10,9 +10,7 @@ from tflite_post.validate.verdict import Gap
 
 _MASK = -1e8  # what a model adds to hide an element from a softmax is at most this
 _MASK_PRECISION = 1e-4
-
-OVERFLOWED = 1e37
-"""Some kernels turn infinity into the largest float, so all from here on count as one."""
+_HUGE = 1e37  # such as the largest float, at which some kernels clamp an overflow
 
 
 def convert(value: Array, source: Tensor, target: Tensor) -> Array:
@@ -51,18 +49,6 @@ def is_informative(value: Array, excused: Array | None = None) -> bool:
     return value.dtype.kind != "f" or bool(np.isfinite(value.flat[0]) or np.isfinite(value).any())
 
 
-def is_finite(value: Array) -> bool:
-    """Whether a float tensor holds neither NaN nor what an overflow leaves."""
-    return float(value.max(initial=0)) - float(value.min(initial=0)) < OVERFLOWED
-
-
-def tamed(value: Array | None) -> Array | None:
-    """Kernels disagree on what a clamp makes of NaN or infinity, so no stretch is given any."""
-    if value is None or value.dtype != np.float32 or is_finite(value):
-        return value
-    return np.asarray(np.nan_to_num(value, posinf=1e30, neginf=-1e30))
-
-
 def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | None = None) -> Gap:
     """The gap between the value of `a` and that of `b`, other than at `excused` elements."""
     name = b.name or a.name or f"#{a.origin}"
@@ -71,6 +57,8 @@ def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | N
     if ours.shape != theirs.shape:
         return Gap(name, np.inf, shapes=(ours.shape, theirs.shape))
     grid = coarser(a, b) or a
+    if b.is_quantized and ours.dtype.kind == "f" and (nans := np.isnan(ours)).any():
+        ours = np.where(nans, to_real(theirs, b), ours)  # no integer stands for NaN
     if coarser(a, b) and _mostly_holds(grid, to_real(ours, a)):
         ours, theirs, a, b = convert(ours, a, grid), convert(theirs, b, grid), grid, grid
     if a.encoding == b.encoding and np.array_equal(ours, theirs):
@@ -97,17 +85,17 @@ def _error_and_peak(ours: Array, theirs: Array, excused: Array | None) -> tuple[
     if excused is not None:
         errors[excused.reshape(errors.shape)] = 0
     error, peak = float(errors.max(initial=0)), float(magnitudes.max(initial=0))
-    if error < OVERFLOWED and peak < -_MASK:
+    if error < _HUGE and peak < -_MASK:
         return error, peak
 
     errors[np.isnan(errors)] = np.inf
-    errors[np.isnan(ours) & np.isnan(theirs)] = 0
-    counted = magnitudes < OVERFLOWED
-    # The size of a mask would drown all error in the elements that it lets through.
+    errors[(ours == theirs) | (np.isnan(ours) & np.isnan(theirs))] = 0
+    # The size of a mask or an overflow would drown all error in the other elements.
+    counted = magnitudes < _HUGE
     masked = ours.real <= _MASK
     if 0 < magnitudes.max(initial=0, where=counted & ~masked) < -_MASK * _MASK_PRECISION:
-        errors[masked & (errors <= _MASK_PRECISION * magnitudes)] = 0
         counted &= ~masked
+    errors[~counted & np.isfinite(errors) & (errors <= _MASK_PRECISION * magnitudes)] = 0
     return float(errors.max(initial=0)), float(magnitudes.max(initial=0, where=counted))
 
 
@@ -120,6 +108,5 @@ def _steps(error: float, grid: Tensor) -> int | None:
 def _comparable(value: Array) -> Array:
     value = np.atleast_1d(value)
     if value.dtype.kind == "f":
-        wide = value.astype(np.promote_types(value.dtype, "f4"), copy=False)
-        return np.asarray(np.clip(wide, -OVERFLOWED, OVERFLOWED))
+        return value.astype(np.promote_types(value.dtype, "f4"), copy=False)
     return value if value.dtype.kind == "c" else value.astype(np.longdouble)

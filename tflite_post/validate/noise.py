@@ -24,6 +24,7 @@ class Style(NamedTuple):
     integers: tuple[int, int]
     loudness: float = 1  # the share of a quantized range that is used, around zero
     keeps_stored: bool = True  # a stored size above 1 is no placeholder, and is likeliest to run
+    is_whole: bool = False  # floats are whole numbers, so that many are zero or equal
 
 
 _STYLES = (
@@ -35,6 +36,10 @@ _STYLES = (
     Style(None, 224, (0.5, 2), (0, 0)),
     Style(None, 256, (0.5, 2), (1, 2)),
 )
+_SINGULAR_STYLES = (
+    Style(None, None, (0, 0), (0, 0), 0),
+    Style(None, None, (-1, 1), (0, 1), 1 / 16, is_whole=True),
+)
 
 
 class Noise:
@@ -45,6 +50,11 @@ class Noise:
     @classmethod
     def styles(cls) -> Iterator[Noise]:
         return (cls(seed, style) for seed, style in enumerate(_STYLES))
+
+    @classmethod
+    def singular(cls) -> Iterator[Noise]:
+        """Zeros and equal values, at which a quotient or a root may be no number."""
+        return (cls(seed, style) for seed, style in enumerate(_SINGULAR_STYLES))
 
     def shape(self, tensor: Tensor) -> Shape:
         stored, shape = tensor.stored_shape, tensor.shape
@@ -75,7 +85,8 @@ class Noise:
             least, most = self._integer_range(tensor)
             return np.asarray(random.integers(least, most, shape, dtype.numpy, endpoint=True))
         low, high = self._float_range(tensor, heir)
-        return np.asarray(low + (high - low) * random.random(shape, np.float32), dtype.numpy)
+        value = low + (high - low) * random.random(shape, np.float32)
+        return np.asarray(np.floor(value + 0.5) if self.style.is_whole else value, dtype.numpy)
 
     def _integer_range(self, tensor: Tensor) -> tuple[int, int]:
         low, high = tensor.dtype.limits

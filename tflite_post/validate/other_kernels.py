@@ -8,18 +8,25 @@ import numpy as np
 
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.effects import is_pure
+from tflite_post.analysis.inference import analyze
 from tflite_post.analysis.quantization import to_real
-from tflite_post.ir import Array, Tensor
+from tflite_post.format.indexed_metadata import MEMORY_PLAN
+from tflite_post.ir import Array, Op, Tensor
 from tflite_post.runtime.pieces import excerpt
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels
-from tflite_post.validate.verdict import Check
+from tflite_post.validate.differences import Differences
+from tflite_post.validate.measure import measure
+from tflite_post.validate.stretches import Side
+from tflite_post.validate.verdict import Check, Gap
 from tflite_post.validate.whole import Subject, Whole
 
 # Shares of an output's peak. Two sets of kernels round differently, so only garbage counts.
 _CLOSE, _GROSS = 0.01, 0.1
 _MOST_MACS_ON_MICRO = 500_000_000  # a few seconds on its reference kernels
 _FEWEST_STEPS = 64  # that a quantized peak counts as
+# By which two kernels for one op may differ, however small the peak is.
+_ROUNDING_STEPS, _ROUNDING_ERROR = 2, 1e-5
 
 
 def try_default_delegate(original: Whole, result: Whole, outcome: Check) -> None:
@@ -41,24 +48,90 @@ def try_default_delegate(original: Whole, result: Whole, outcome: Check) -> None
     outcome.checked.append("The result also runs with the default delegate.")
 
 
-def try_micro(result: Whole, outcome: Check) -> None:
-    """Its kernels refuse some scales and sizes that no table of ops tells."""
+def try_micro(result: Whole, differences: Differences, outcome: Check) -> None:
+    """Its kernels refuse some scales and sizes that no table of ops tells, and get others wrong."""
     subject = result.subject
     is_quick = sum(map(multiply_accumulates, subject.model.ops())) < _MOST_MACS_ON_MICRO
     try:
-        if is_quick:
-            result.again(Kernels.MICRO)
-        else:
+        if not is_quick:
             subject.engine.open(subject.file, Kernels.MICRO)
+            outcome.checked.append(
+                "The result also loads on TFLite Micro. It is too large to compare there."
+            )
+            return
+        micro = _run_on_micro(result)
     except RunError as error:
         cause = _refused_op(subject) or error
         has_several = len(subject.model.entries) > 1
         way_out = " It runs one signature, and --signature keeps one." * has_several
         outcome.faults.append(f"It does not run on {Kernels.MICRO.value}: {cause}.{way_out}")
-    else:
-        outcome.checked.append(
-            f"The result also {'runs' if is_quick else 'loads'} on TFLite Micro."
-        )
+        return
+    ops, gaps = list(micro.subject.graph.ops), _gaps_by_op(micro)
+    # A copy without the memory plan has the same ops in the same order.
+    originals = dict(zip(ops, subject.graph.ops, strict=True))
+    wrong = {originals[op]: gap for op, found in gaps.items() for gap in found if _is_wrong(gap)}
+    for op, gap in wrong.items():
+        clause = f"{op} differs between TFLite Micro and LiteRT by {gap}"
+        outcome.faults.append(f"On the same inputs, {clause}.")
+        owners = (stretch for stretch in differences.stretches if op in stretch.ops_b)
+        outcome.suspects += [suspect for owner in owners for suspect in owner.suspects(clause)]
+    if not wrong:
+        total = sum(len(graph.ops) for graph in subject.model.graphs)
+        outcome.checked += [
+            "The result also runs on TFLite Micro.",
+            f"There, {len(gaps)} of its {total} ops were compared with LiteRT's, and agree.",
+        ]
+
+
+def _run_on_micro(result: Whole) -> Whole:
+    """A run that keeps all tensors, which a memory plan would put over each other."""
+    subject = result.subject
+    feeds = [result.values[tensor] for tensor in subject.graph.inputs]
+    if subject.model.get_metadata(MEMORY_PLAN) is not None:
+        result.again(Kernels.MICRO)
+        subject = subject.without_plan()
+        analyze(subject.model)
+    micro = subject.start(Kernels.MICRO, keep_all=True)
+    micro.run(dict(zip(subject.graph.inputs, feeds, strict=True)))
+    return micro
+
+
+def _gaps_by_op(micro: Whole) -> dict[Op, list[Gap]]:
+    """LiteRT runs each op on Micro's own tensors, so that no rounding is amplified."""
+    graph = micro.subject.graph
+    ops = [op for op in graph.ops if is_pure(op)]
+    computed = {t for op in ops for t in (*op.operands, *op.outputs) if not t.is_constant}
+    values = {tensor: value for tensor in computed if (value := micro.get(tensor)) is not None}
+    litert = Side(micro.subject.engine, graph, [ops], computed, values.get)
+    gaps: dict[Op, list[Gap]] = {}
+    for op in ops:
+        # Kernel sets disagree on what becomes of a NaN or an infinity.
+        if all(_is_finite(values[t]) for t in op.operands if t in values):
+            for tensor in op.outputs:
+                ours, theirs = litert.values.get(tensor), values.get(tensor)
+                if ours is not None and theirs is not None and ours.size == theirs.size:
+                    gap = measure(
+                        tensor, ours, tensor, theirs.reshape(ours.shape), ~_are_finite(ours)
+                    )
+                    gaps.setdefault(op, []).append(gap)
+    return gaps
+
+
+def _is_finite(value: Array) -> bool:
+    return bool(_are_finite(value).all())
+
+
+def _are_finite(value: Array) -> Array:
+    """The largest float is what some kernels make of infinity."""
+    if value.dtype.kind != "f":
+        return np.ones(value.shape, bool)
+    return np.asarray(np.abs(value) < np.finfo(value.dtype).max)
+
+
+def _is_wrong(gap: Gap) -> bool:
+    if gap.steps is not None and gap.steps <= _ROUNDING_STEPS:
+        return False
+    return gap.error > max(_CLOSE * gap.peak, _ROUNDING_ERROR)
 
 
 def _refused_op(subject: Subject) -> str | None:

@@ -20,7 +20,7 @@ class Lineage(NamedTuple):
     origins: Sequence[int | None]  # for each tensor, the original's that has the same value
     touched: Touched
     orders: Mapping[int, tuple[int, ...]]  # for a tensor that has that value transposed
-    pinned: Mapping[int, Shape]  # the shapes at which to run the original's inputs
+    pinned: Mapping[int, Shape]  # the only shapes at which these inputs of the original are run
 
     @classmethod
     def of(
@@ -41,8 +41,11 @@ class Lineage(NamedTuple):
 class Pair:
     """A graph of each model. `twins` maps tensors of `b` to those of `a`."""
 
-    def __init__(self, a: Graph, b: Graph, touched: Touched | None = None) -> None:
-        self.a, self.b, self.touched = a, b, touched
+    def __init__(self, a: Graph, b: Graph, lineage: Lineage | None = None) -> None:
+        self.a, self.b = a, b
+        self.touched = lineage.touched if lineage else None
+        self.number = lineage.original if lineage else 0  # of `a`, where rules touched it
+        self.pinned = lineage.pinned if lineage else {}
         self.twins: dict[Tensor, Tensor] = {}
         self.outputs: list[tuple[Tensor, Tensor]] = []  # those of `b`, each after that of `a`
         self.guesses: set[Tensor] = set()  # tensors of `b` whose twin is in doubt
@@ -91,7 +94,7 @@ def may_agree(a: Tensor, b: Tensor) -> bool:
 
 def by_lineage(a: Model, b: Model, lineages: Sequence[Lineage]) -> Iterator[Pair]:
     for graph, lineage in zip(b.graphs, lineages, strict=True):
-        pair = Pair(a.graphs[lineage.original], graph, lineage.touched)
+        pair = Pair(a.graphs[lineage.original], graph, lineage)
         originals = {tensor.origin: tensor for tensor in pair.a.tensors()}
         twins = {number: originals.get(origin) for number, origin in enumerate(lineage.origins)}
         for tensor in graph.inputs:

@@ -5,7 +5,7 @@ Error then cannot pile up, so the tolerance stays tight, and a jump in an argmax
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,17 +14,10 @@ from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine
+from tflite_post.validate.constants import Sweep
 from tflite_post.validate.differences import Differences, Stretch
-from tflite_post.validate.measure import (
-    OVERFLOWED,
-    as_held_by,
-    coarser,
-    convert,
-    is_finite,
-    is_informative,
-    measure,
-    tamed,
-)
+from tflite_post.validate.measure import as_held_by, coarser, convert, is_informative, measure
+from tflite_post.validate.special_values import SignedZeros
 
 Values = Callable[[Tensor], "Array | None"]
 
@@ -40,7 +33,35 @@ def run_stretches(
 
     Unless `is_real`, the original's values hold stand-ins, whose sizes need not fit together.
     """
-    pair, stretches = differences.pair, differences.stretches
+    _run(differences, differences.stretches, engine, original, result, is_real)
+    for stretch in differences.stretches:
+        if stretch.was_run and not stretch.was_swept:
+            stretch.was_swept = True
+            _sweep(differences, stretch, engine, original)
+
+
+def _sweep(differences: Differences, stretch: Stretch, engine: Engine, original: Values) -> None:
+    """Look up every row of the tables that changed, since noise meets only a few."""
+
+    def runs_on(indexes: Mapping[Tensor, Array]) -> bool:
+        before = len(stretch.gaps)
+        _run(differences, [stretch], engine, lambda t: indexes.get(t, original(t)), None, False)
+        return len(stretch.gaps) > before
+
+    for sweep in Sweep.all_of(stretch, differences, original):
+        if not sweep.run(runs_on):
+            stretch.unreached = sweep.table.name or "a table"
+
+
+def _run(
+    differences: Differences,
+    stretches: Sequence[Stretch],
+    engine: Engine,
+    original: Values,
+    result: Values | None,
+    is_real: bool,
+) -> None:
+    pair = differences.pair
 
     def converted(tensor: Tensor) -> Array | None:
         value = original(pair.twins[tensor]) if tensor in pair.twins else None
@@ -54,8 +75,9 @@ def run_stretches(
         value, heir = original(tensor), narrowed.get(tensor)
         return value if value is None or heir is None else as_held_by(heir, value, tensor)
 
-    a = _Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, shared)
-    b = _Side(engine, pair.b, (s.ops_b for s in stretches), differences.anchors_b, converted)
+    a = Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, shared)
+    b = Side(engine, pair.b, (s.ops_b for s in stretches), differences.anchors_b, converted)
+    zeros = SignedZeros(pair.a, engine, original)
     for stretch in stretches:
         ours, theirs = a.end(stretch.a, stretch.ops_a), b.end(stretch.b, stretch.ops_b)
         excused = None if ours is None else _excused(stretch, ours.size, a.values)
@@ -63,6 +85,7 @@ def run_stretches(
             ours, theirs, excused = original(stretch.a), result(stretch.b), None
         if ours is not None and theirs is not None:
             stretch.gaps.append(measure(stretch.a, ours, stretch.b, theirs, excused))
+            stretch.gaps += zeros.effects(stretch.a, ours, theirs)
             stretch.has_excuses |= excused is not None and bool(excused.any())
             stretch.has_excuses |= any(t in narrowed for op in stretch.ops_a for t in op.operands)
             stretch.was_run |= is_informative(ours, excused)
@@ -72,7 +95,7 @@ def run_stretches(
 
 
 def _note_failure(
-    stretch: Stretch, a: _Side, b: _Side, is_one_sided: bool, has_lineage: bool
+    stretch: Stretch, a: Side, b: Side, is_one_sided: bool, has_lineage: bool
 ) -> None:
     reasons = [*a.failures(stretch.ops_a), *b.failures(stretch.ops_b)]
     causes = [reason for reason in reasons if reason != NO_INPUT]
@@ -87,7 +110,7 @@ def _note_failure(
     stretch.is_suspect = is_one_sided or (is_unknown and not has_lineage)
 
 
-class _Side:
+class Side:
     """Runs one model's stretches. Ops read a copy of each anchor, so none sees another's result."""
 
     def __init__(
@@ -103,7 +126,7 @@ class _Side:
         copies: dict[Tensor | None, Tensor] = {}
         ops = sorted({op for cone in cones for op in cone}, key=graph.ops.__getitem__)
         for tensor in dict.fromkeys(t for op in ops for t in op.operands if t in anchors):
-            value = tamed(given(tensor))
+            value = given(tensor)
             copies[tensor] = copy = tensor.like(tensor.shape if value is None else value.shape)
             if value is not None:
                 self.values[copy] = value
@@ -114,27 +137,24 @@ class _Side:
         """A stretch without ops ends in a constant, or in a tensor that is given."""
         if ops:
             return self.values.get(tensor)
-        return tensor.value if tensor.is_constant else tamed(self.given(tensor))
+        return tensor.value if tensor.is_constant else self.given(tensor)
 
     def failures(self, ops: list[Op]) -> list[str]:
         return [reason for op in ops if (reason := self.pieces.failures.get(self.cut[op]))]
 
 
 def _excused(stretch: Stretch, size: int, values: Mapping[Tensor, Array]) -> Array | None:
-    """Elements that a rewrite may change: no numbers on the way, or saturated if it is lossy."""
+    """Elements that saturate on the way, which a lossy rewrite may change."""
+    if stretch.fidelity is not Fidelity.LOSSY:
+        return None
     mask = None
-    is_lossy = stretch.fidelity is Fidelity.LOSSY
     for tensor in (tensor for op in stretch.ops_a for tensor in op.outputs):
         value = values.get(tensor)
-        is_judged = tensor is stretch.a and not (is_lossy and tensor.dtype.is_float)
-        if value is None or value.size != size or is_judged:
+        if value is None or value.size != size or tensor is stretch.a:
             continue
-        if tensor.dtype.is_float and not is_finite(value):
-            here = ~(np.abs(value.astype(np.float32, copy=False)) < OVERFLOWED)
-        elif tensor.quant and tensor.is_quantized and is_lossy:
+        if tensor.quant and tensor.is_quantized:
             # An end of the range that stands for zero is a RELU, which has to stay.
-            here = np.isin(value, [e for e in tensor.dtype.limits if e != tensor.quant.zero_point])
-        else:
-            continue
-        mask = here.ravel() if mask is None else mask | here.ravel()
+            ends = [end for end in tensor.dtype.limits if end != tensor.quant.zero_point]
+            here = np.isin(value, ends).ravel()
+            mask = here if mask is None else mask | here
     return mask

@@ -10,6 +10,7 @@ from tflite_post.ir import Array, Tensor, is_static
 from tflite_post.validate.differences import Differences
 from tflite_post.validate.measure import as_held_by, coarser
 from tflite_post.validate.noise import Noise
+from tflite_post.validate.special_values import is_singular
 
 Feeds = Mapping[Tensor, Array]
 
@@ -26,7 +27,7 @@ class Trials:
         ops = self.pair.a.ops
         self.steps = STATEFUL_STEPS if any(map(touches_state, ops)) else 1
         self.is_dynamic = not all(is_static(tensor.shape) for tensor in self.pair.b.inputs)
-        is_cheap = sum(map(multiply_accumulates, ops)) < _CHEAP_MACS
+        self.is_cheap = is_cheap = sum(map(multiply_accumulates, ops)) < _CHEAP_MACS
         self.wanted = max(3 if is_cheap and differences.stretches else 1, 1 + self.is_dynamic)
         # With no rule to vouch for it, such an op most likely differs on some input.
         if self.pair.touched is None and any(s.is_retuned for s in differences.stretches):
@@ -34,12 +35,21 @@ class Trials:
 
     def __iter__(self) -> Iterator[tuple[Noise, list[Feeds]]]:
         """For each trial, a source of further noise, and the original's inputs at each step."""
-        heirs = {self.pair.twins.get(tensor): tensor for tensor in self.pair.b.inputs}
         for noise in Noise.styles():
-            steps = self.samples or [self._noise(noise, heirs) for _ in range(self.steps)]
-            yield noise, [self._shared(feeds, heirs) for feeds in steps]
+            yield noise, self._steps(noise)
             if self.samples:
                 return
+
+    def singular(self) -> Iterator[tuple[Noise, list[Feeds]]]:
+        """Further trials, for a graph in which a zero can make a NaN or an infinity."""
+        is_wanted = self.is_cheap and self.differences.stretches and not self.samples
+        if is_wanted and any(map(is_singular, (*self.pair.a.ops, *self.pair.b.ops))):
+            yield from ((noise, self._steps(noise)) for noise in Noise.singular())
+
+    def _steps(self, noise: Noise) -> list[Feeds]:
+        heirs = {self.pair.twins.get(tensor): tensor for tensor in self.pair.b.inputs}
+        steps = self.samples or [self._noise(noise, heirs) for _ in range(self.steps)]
+        return [self._shared(feeds, heirs) for feeds in steps]
 
     def _noise(self, noise: Noise, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:
         values = {t: noise.value(t, heirs.get(t)) for t in self.pair.a.inputs}

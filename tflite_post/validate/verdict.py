@@ -52,14 +52,24 @@ class Gap(NamedTuple):
         return f"{self.error:.3g} ({self.relative:.2g} of its peak) in '{self.tensor}'"
 
 
+class Suspect(NamedTuple):
+    """A changed region that rules touched, and that failed the check or could not be run."""
+
+    graph: int  # its number in the original
+    ops: frozenset[int]  # the `origin` of the original's ops in the region
+    rules: tuple[str, ...]
+    reason: str  # a clause
+
+
 class Check:
     """The outcome of comparing two models. It is true unless they differ."""
 
     def __init__(self) -> None:
         self.faults: list[str] = []  # each way in which they differ, the earliest first
+        self.suspects: list[Suspect] = []  # some faults have none
         self.checked: list[str] = []
         self.left_out: list[str] = []
-        self.gaps: list[Gap] = []  # of each rewritten stretch, on the original's own tensors
+        self.gaps: list[Gap] = []  # of each changed region, on the original's own tensors
         self.output_gaps: list[Gap] = []  # from end to end, where error can pile up
         self.top1_agreement: float | None = None
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tflite_post.format import ModelFile
+from tflite_post.format import ModelFile, load, read, write
+from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, DType, Graph, Model, Tensor
 from tflite_post.runtime.pieces import Pieces, has_stand_in_kernel
 from tflite_post.runtime.sandbox import RunError
@@ -21,6 +22,14 @@ class Subject(NamedTuple):
     @property
     def needs_own_kernels(self) -> bool:
         return any(map(has_stand_in_kernel, self.graph.ops))
+
+    def without_plan(self) -> Subject:
+        """The first graph of a copy that has no memory plan."""
+        model = read(load(self.file))
+        model.set_metadata(MEMORY_PLAN, None)
+        file = bytes(write(model))
+        model = read(file)
+        return Subject(model, model.graphs[0], file, self.engine)
 
     def load(self) -> None:
         self.engine.open(self.file, Kernels.BUILTIN).allocate()

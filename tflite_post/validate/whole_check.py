@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
-import numpy as np
-
+from tflite_post.analysis.effects import touches_state
 from tflite_post.analysis.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.errors import UsageError
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
-from tflite_post.ir import Array, Shape, Tensor
+from tflite_post.ir import Array, Graph, Shape, Tensor
 from tflite_post.runtime.pieces import FAILED_OP
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.differences import Stretch
-from tflite_post.validate.measure import convert, is_finite, is_informative, measure
+from tflite_post.validate.constants import changed_lookups
+from tflite_post.validate.differences import cone
+from tflite_post.validate.measure import convert, is_informative, measure
 from tflite_post.validate.noise import MOST_BYTES
 from tflite_post.validate.other_kernels import try_default_delegate, try_micro
 from tflite_post.validate.stretches import run_stretches
+from tflite_post.validate.top1 import Top1
 from tflite_post.validate.trials import Feeds, Trials
 from tflite_post.validate.verdict import Check, Gap
 from tflite_post.validate.whole import Subject, Whole
@@ -26,6 +28,13 @@ from tflite_post.validate.whole import Subject, Whole
 _TOO_SLOW = "did not finish in time"
 _NO_KERNEL = ("custom op", "Select TensorFlow op")
 _NO_OTHER_INPUT_HELPS = (*_NO_KERNEL, "on its own", "crashed", _TOO_SLOW)
+
+
+class Divergence(NamedTuple):
+    """A tensor that differs in a whole run, though all that it is computed from was equal."""
+
+    gap: Gap
+    callees: list[Graph]  # of the result; a changed region in one of them may yet explain it
 
 
 class WholeCheck:
@@ -36,12 +45,14 @@ class WholeCheck:
         self.original, self.result, self.trials, self.outcome = original, result, trials, outcome
         self.differences, self.twins = trials.differences, trials.pair.twins
         self.output_gaps: dict[Tensor, Gap] = {}
-        self.unexplained: Gap | None = None  # the first difference that no stretch accounts for
+        self.divergences: dict[Tensor, Divergence] = {}  # that no region of this graph explains
         self.unrepeatable: str | None = None  # a tensor that the original gives anew each time
-        self.agreements: list[float] = []
+        self.top1: dict[Tensor, Top1] = {}
+        self.first_feeds: Feeds = {}  # that both models ran on
         self.refusal = ""  # why the original does not run
         self.runs = 0
         self.was_delegated = False
+        self.is_resized = False
         self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
         self.compared: set[Tensor] = set()
         self.history: list[Feeds] = []  # what has made the present state
@@ -60,6 +71,17 @@ class WholeCheck:
             if _TOO_SLOW in self.refusal:
                 break
         return None
+
+    def run_resized(self, usual: WholeCheck, feeds: Feeds) -> None:
+        """One run at another size, on the kernels that `usual` found. The original may refuse."""
+        self.a, self.b = (type(w)(w.subject, w.kernels, w.keep_all) for w in (usual.a, usual.b))
+        self.was_delegated = self.is_resized = True
+        with suppress(RunError):
+            self._step(feeds)
+
+    @property
+    def lacks_kernel(self) -> bool:
+        return any(sign in self.refusal for sign in (*_NO_KERNEL, "on its own"))
 
     def _can_keep_all(self, kernels: Kernels) -> bool:
         if kernels is Kernels.MICRO:
@@ -104,20 +126,28 @@ class WholeCheck:
         done = 0
         self.history = []
         for _, steps in self.trials:
-            try:
-                for feeds in steps:
-                    self._step(feeds)
-                    if self.outcome.faults:
-                        return
-            except RunError as error:
-                self._note_refusal(error)
-                if any(sign in str(error) for sign in _NO_OTHER_INPUT_HELPS):
-                    return
-                continue
-            done += 1
+            error = self._run_trial(steps)
+            if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
+                return
+            done += not error
             could_run_more = self.a.keep_all and not self.differences.are_all_run
             if done >= self.trials.wanted and not could_run_more:
+                break
+        for _, steps in self.trials.singular() if self.runs else ():
+            if self._run_trial(steps) or self.outcome.faults:
                 return
+
+    def _run_trial(self, steps: Iterable[Feeds]) -> str:
+        """Returns why the original refused it, if it did."""
+        try:
+            for feeds in steps:
+                self._step(feeds)
+                if self.outcome.faults:
+                    break
+        except RunError as error:
+            self._note_refusal(error)
+            return str(error)
+        return ""
 
     def _note_refusal(self, error: RunError) -> None:
         if self.trials.samples and self.runs:
@@ -140,13 +170,14 @@ class WholeCheck:
                 run_stretches(self.differences, self.original.engine, self.a.get)
             return
         self.runs += 1
+        self.first_feeds = self.first_feeds or feeds
         self.sizes.add(tuple(value.shape for value in feeds.values()))
         is_builtin = type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN
         if is_builtin and not (self.was_delegated or self._was_too_small()):
             self.was_delegated = True
             try_default_delegate(self.a, self.b, self.outcome)
             if self.is_for_micro and self.b.number == 0 and has_micro():
-                try_micro(self.b, self.outcome)
+                try_micro(self.b, self.differences, self.outcome)
         self._compare_outputs()
         if self.a.keep_all:
             self._compare_inside()
@@ -154,7 +185,7 @@ class WholeCheck:
 
     def _was_too_small(self) -> bool:
         """A size of our own choosing that leaves nothing of an image says nothing of the result."""
-        if not self.trials.is_dynamic or self.trials.samples:
+        if not self.is_resized and (not self.trials.is_dynamic or self.trials.samples):
             return False
         windows = (op for op in self.original.graph.ops if op.kind in CONVOLUTIONS | POOLS)
         images = (self.a.get(t, borrow=True) for op in windows for t in op.outputs)
@@ -184,49 +215,62 @@ class WholeCheck:
             self.output_gaps[tensor] = gap.worst(self.output_gaps.get(tensor))
             are_scores = ours.size and ours.dtype.kind in "fiu" and ours.shape[-1:] > (1,)
             if self.trials.samples and are_scores and ours.shape == theirs.shape:
-                self.agreements.append(float(np.mean(ours.argmax(-1) == theirs.argmax(-1))))
+                self.top1.setdefault(tensor, Top1(twin)).add(ours, theirs)
 
     def _compare_inside(self) -> None:
         """Stretches need no run of their own while all is identical."""
-        graph, stretches = self.result.graph, self.differences.stretches
-        ends = {(stretch.a, stretch.b): stretch for stretch in stretches}
-        written = (tensor for op in graph.ops for tensor in op.outputs)
-        first, gap = self._first_difference((*graph.inputs, *written), ends)
-        if gap or not self.differences.are_all_run:
+        equal, gaps = self._first_differences()
+        if gaps or not self.differences.are_all_run:
             run_stretches(self.differences, self.original.engine, self.a.get, self.b.get)
-        if not (first and gap) or self.unexplained or self.unrepeatable:
-            return
-        if any(stretch.differs for stretch in stretches):
-            return
-        if not self._repeats(first):
-            self.unrepeatable = gap.tensor
-        elif not any(self._may_differ(stretch) for stretch in stretches if stretch.a is first):
-            self.unexplained = gap
+        for tensor, gap in gaps.items():
+            if tensor not in self.divergences:
+                self._explain(tensor, gap, equal)
 
-    def _first_difference(
-        self, tensors: Iterable[Tensor], ends: Mapping[tuple[Tensor, Tensor], Stretch]
-    ) -> tuple[Tensor, Gap] | tuple[None, None]:
-        """The stretches that end before it have shown themselves to be identical."""
-        for twin, ours, tensor, theirs in self._both(tensors):
-            if (gap := measure(twin, ours, tensor, theirs)).error:
-                return twin, gap
-            if (twin, tensor) in ends and is_informative(ours):
-                ends[twin, tensor].was_run = True
-        return None, None
+    def _first_differences(self) -> tuple[set[Tensor], dict[Tensor, Gap]]:
+        """The tensors that are equal, and the first that differs along each path."""
+        graph = self.result.graph
+        ends = {(stretch.a, stretch.b): stretch for stretch in self.differences.stretches}
+        equal, downstream = set[Tensor](), set[Tensor]()
+        gaps: dict[Tensor, Gap] = {}
+        for reads, writes in (([], graph.inputs), *((op.operands, op.outputs) for op in graph.ops)):
+            if not downstream.isdisjoint(reads):
+                downstream.update(writes)
+                continue
+            for twin, ours, tensor, theirs in self._both(writes):
+                if (gap := measure(twin, ours, tensor, theirs)).error:
+                    gaps[tensor] = gap
+                    downstream.add(tensor)
+                    continue
+                equal.add(tensor)
+                if (stretch := ends.get((twin, tensor))) and is_informative(ours):
+                    # A table needs its sweep, though the rows that were looked up are equal.
+                    stretch.was_run |= not changed_lookups(stretch)
+        return equal, gaps
 
-    def _may_differ(self, stretch: Stretch) -> bool:
-        """In a whole run, by what its own run leaves out: a saturation, NaN or infinity."""
-        if stretch.has_excuses:
-            return True
-        values = (self.a.get(t) for op in stretch.ops_a for t in op.operands if t.dtype.is_float)
-        return any(value is not None and not is_finite(value) for value in values)
+    def _explain(self, tensor: Tensor, gap: Gap, equal: set[Tensor]) -> None:
+        """Only a region that the tensor is computed from can account for its difference."""
+        model, graph = self.result.model, self.result.graph
+        ops = cone(tensor, equal)
+        causes = self.differences.upstream([tensor], equal)
+        callees = model.reachable([callee for op in ops for callee in op.options.graphs])
+        if any(map(touches_state, (*ops, *(op for callee in callees for op in callee.ops)))):
+            # State carries a difference from earlier steps, and from other graphs.
+            writers = (op for op in graph.ops if touches_state(op) or op.options.graphs)
+            causes += self.differences.upstream(t for op in writers for t in op.operands)
+            callees = [other for other in model.graphs if other is not graph]
+        if any(stretch.differs or stretch.has_excuses for stretch in causes):
+            return
+        if self.unrepeatable == gap.tensor or not self._repeats(self.twins[tensor]):
+            self.unrepeatable = self.unrepeatable or gap.tensor
+        else:
+            self.divergences[tensor] = Divergence(gap, callees)
 
     def _notice_randomness(self) -> None:
         """Also behind a rounding error, at which the search for a difference ends."""
         drawn = (t for op in self.result.graph.ops if op.kind in RANDOM for t in op.outputs)
-        _, gap = self._first_difference(drawn, {})
-        if gap and not self.unrepeatable:
-            self.unrepeatable = gap.tensor
+        for twin, ours, tensor, theirs in self._both(drawn):
+            if (gap := measure(twin, ours, tensor, theirs)).error:
+                self.unrepeatable = self.unrepeatable or gap.tensor
 
     def _repeats(self, tensor: Tensor) -> bool:
         if tensor.producer and tensor.producer.kind in RANDOM:

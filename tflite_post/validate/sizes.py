@@ -1,0 +1,175 @@
+"""Other sizes for a graph's inputs, as an app sets them with `resize_tensor_input`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tflite_post.analysis.inference import analyze, infer
+from tflite_post.ir import Array, Graph, Model, Shape, Tensor, is_static
+from tflite_post.validate.noise import MOST_BYTES
+from tflite_post.validate.pairing import Pair
+from tflite_post.validate.trials import Feeds
+
+Shapes = Mapping[Tensor, Shape]
+Resize = Callable[[int, int], int]
+"""The new size of an axis, from its old size and its place among the axes that change."""
+
+_SMALL = 48  # a size up to this grows, and a larger one shrinks if it can
+_MAX_SINGLE_INPUTS = 4  # that are also resized without the others
+
+
+def _odd(least: int) -> Resize:
+    return lambda size, place: _unlike(size, (min(size, least) + 1 | 1) + 2 * place, 2)
+
+
+def _multiple(of: int, least: int) -> Resize:
+    return lambda size, place: _unlike(size, (min(size, least) // of + 1 + place) * of, of)
+
+
+def _unlike(old: int, new: int, step: int) -> int:
+    return new + step * (new == old)
+
+
+# A stride hides a fault at odd sizes or at even ones. Within each list, the first that the
+# original takes is tried: skip connections and patches need multiples of a power of two.
+_LADDERS = (
+    (_odd(_SMALL), _odd(128), _odd(1 << 30)),
+    (
+        _multiple(2, _SMALL),
+        _multiple(8, _SMALL),
+        _multiple(32, _SMALL),
+        _multiple(64, 64),
+        _multiple(2, 1 << 30),
+        lambda size, place: size if place else 2 * size,
+    ),
+)
+
+
+class OtherSizes:
+    """Inputs at an odd size, at an even one, and in another batch, where inference allows them.
+
+    After each, the caller says by `accept` that the original ran, or else gets a substitute.
+    """
+
+    def __init__(self, pair: Pair, scratch: Model, graph: Graph, feeds: Feeds) -> None:
+        """`graph` is the first of the pair in `scratch`, a copy in which shapes may change."""
+        self.feeds, self.graph = feeds, graph
+        self.inputs = dict(zip(pair.a.inputs, graph.inputs, strict=True))
+        self.free = [t for t, value in feeds.items() if _is_free(pair, t, value)]
+        self.accepted = 0
+        graph.sort()
+        self.known_faults = analyze(scratch)
+
+    def accept(self) -> None:
+        self.accepted += 1
+
+    def __iter__(self) -> Iterator[Feeds]:
+        has_batch = False
+        for ladder in _LADDERS:
+            for group in self._groups():
+                before = self.accepted
+                for shapes in self._spatial(group, ladder):
+                    # One run serves for the batch too, and is cheap where the image is small.
+                    batched = [] if has_batch else [self._batched(self.free, shapes)]
+                    ran = yield from self._first([*batched, shapes])
+                    if ran:
+                        has_batch |= ran is not shapes
+                        break
+                if self.accepted > before and group is self.free:
+                    break
+        if not has_batch:
+            yield from self._first([self._batched(group, {}) for group in self._groups()])
+
+    def _first(self, candidates: Sequence[Shapes]) -> Generator[Feeds, None, Shapes | None]:
+        """Offers them until one is accepted, and returns that."""
+        before = self.accepted
+        for shapes in candidates:
+            if shapes and self._fits(shapes):
+                yield self._resized(shapes)
+                if self.accepted > before:
+                    return shapes
+        return None
+
+    def _groups(self) -> list[list[Tensor]]:
+        """All inputs together, or else those of one shape."""
+        alike: dict[Shape, list[Tensor]] = {}
+        for tensor in self.free:
+            alike.setdefault(self.feeds[tensor].shape, []).append(tensor)
+        return [self.free, *list(alike.values())[: _MAX_SINGLE_INPUTS * (len(alike) > 1)]]
+
+    def _spatial(self, group: Sequence[Tensor], ladder: Sequence[Resize]) -> Iterator[Shapes]:
+        seen: list[Shapes] = [{}]
+        for layout in range(3):
+            for resize in ladder:
+                shapes = {t: _with_spatial_size(self.feeds[t].shape, layout, resize) for t in group}
+                shapes = {t: shape for t, shape in shapes.items() if shape != self.feeds[t].shape}
+                if shapes not in seen:
+                    seen.append(shapes)
+                    if self._fits(shapes):
+                        yield shapes
+
+    def _batched(self, group: Sequence[Tensor], shapes: Shapes) -> Shapes:
+        """Empty if no input has a batch."""
+        old = {t: shapes.get(t, self.feeds[t].shape) for t in group if self.feeds[t].ndim > 1}
+        new = {tensor: (shape[0] + 1, *shape[1:]) for tensor, shape in old.items()}
+        return {**shapes, **new} if new else {}
+
+    def _fits(self, shapes: Shapes) -> bool:
+        """Whether every op takes its inputs, none gives nothing, and the tensors fit in memory."""
+        for tensor, value in self.feeds.items():
+            self.inputs[tensor].shape = shapes.get(tensor, value.shape)
+        written = 0
+        for op in self.graph.ops:
+            if infer(op) and op not in self.known_faults:
+                return False
+            for out in op.outputs:
+                if is_static(out.shape) and 0 in out.shape and 0 not in out.stored_shape:
+                    return False
+                written += out.nbytes
+        return written < MOST_BYTES
+
+    def _resized(self, shapes: Shapes) -> Feeds:
+        """Drawn from values that ran, so that indexes stay in range."""
+        random = np.random.default_rng(0)
+        return {
+            tensor: random.choice(value.ravel(), shapes[tensor]) if tensor in shapes else value
+            for tensor, value in self.feeds.items()
+        }
+
+
+def _with_spatial_size(shape: Shape, layout: int, resize: Resize) -> Shape:
+    """The layouts are channels last, channels first, and an image without a batch."""
+    rank = len(shape)
+    axes = (range(1, rank - 1), range(2, rank), range(rank - 1 if rank == 3 else 0))[layout]
+    places = {axis: place for place, axis in enumerate(axes if rank > 2 else [rank - 1])}
+    return tuple(
+        resize(size, places[axis]) if axis in places and size > 1 else size
+        for axis, size in enumerate(shape)
+    )
+
+
+def _is_free(pair: Pair, tensor: Tensor, value: Array) -> bool:
+    """An option or the target pins an input, and so does a second model of another shape."""
+    if not (value.ndim and value.size) or tensor.origin in pair.pinned:
+        return False
+    counterparts = (t for t in pair.b.inputs if pair.twins.get(t) is tensor)
+    return pair.touched is not None or all(t.shape == tensor.shape for t in counterparts)
+
+
+def is_declared(feeds: Feeds) -> bool:
+    """Whether the files say that their inputs take these sizes."""
+    shapes = ((tensor.shape, value.shape) for tensor, value in feeds.items())
+    return all(
+        declared is not None and all(d in (-1, s) for d, s in zip(declared, shape, strict=False))
+        for declared, shape in shapes
+    )
+
+
+def describe(resized: Feeds, usual: Feeds) -> str:
+    changed = [(t, v.shape) for t, v in resized.items() if v.shape != usual[t].shape]
+    if len(resized) == 1:
+        return f"the input size {list(changed[0][1])}"
+    sizes = [f"{list(shape)} for '{t.name or t.origin}'" for t, shape in changed]
+    return ", ".join(sizes[:_MAX_SINGLE_INPUTS]) + " and more" * (len(sizes) > _MAX_SINGLE_INPUTS)
