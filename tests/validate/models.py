@@ -3,9 +3,11 @@
 import numpy as np
 
 from tests.nets import Net
-from tflite_post.format import write
+from tflite_post.format import read, write
 from tflite_post.ir import DType, Op, Signature, Tensor
+from tflite_post.rewrite import Fidelity
 from tflite_post.rewrite.build import options_for
+from tflite_post.validate import Job, Lineage, check
 
 SHAPE = (1, 6, 6, 4)
 
@@ -29,6 +31,18 @@ def call(net, kind, inputs, like, **graphs):
 def with_graphs(model, *nets):
     model.graphs += [net.graph for net in nets]
     return bytes(write(model))
+
+
+def as_rewrite(first, second, pinned=()):
+    """The check of `optimize`, had a rule `blunder` made the second model. Tensors go by name."""
+    lineages = []
+    for number, (a, b) in enumerate(zip(read(first).graphs, read(second).graphs, strict=True)):
+        named = {tensor.name: tensor.origin for tensor in a.tensors()}
+        origins = [named.get(tensor.name) for tensor in b.tensors()]
+        touched = {op.origin: {("blunder", Fidelity.EXACT)} for op in a.ops}
+        shapes = {a.inputs[at].origin: a.inputs[at].shape for at in pinned}
+        lineages.append(Lineage(number, origins, touched, {}, shapes))
+    return check(Job(first, second, lineages))
 
 
 def plain(body, dtype="float32", shape=SHAPE):

@@ -292,16 +292,19 @@ def test_a_missing_kernel_that_only_the_result_meets_at_loading_is_no_fault():
     assert "was not run as a whole" in said(result.report.check)
 
 
-def test_an_op_that_neither_model_can_run_is_no_fault():
+def test_an_op_that_neither_model_can_run_is_not_rewritten():
     """The original, too, fails at its PADV2, but only when it runs."""
     net = Net("int16", (1, 6))
     shape = net.shape(net.x, like=DType.INT64, out_type=DType.INT64.value)
     flat = net.reshape(net.x, net.cast(shape, "int32"))
     original = net.bytes(net.padv2(flat, [[0, 0], [1, 1]], np.float32([1])))
     oracle.interpreter(original).allocate_tensors()
-    result = optimize(original)
-    assert oracle.op_names(result) == ["PADV2"]
-    assert "was not run as a whole" in said(result.report.check)
+    rewritten = optimize(original, no_validate=True, input_shape=[1, 6])
+    assert oracle.op_names(rewritten) == ["PADV2"]
+    comparison = compare(original, rewritten)
+    assert "was not run as a whole" in said(comparison)
+    assert "Only the first model runs" not in said(comparison)
+    assert "was not run: " in comparison.faults[0]
 
 
 def test_a_result_of_a_loop_that_nothing_reads_is_not_compared():

@@ -6,7 +6,8 @@ import pytest
 from tests import oracle
 from tests.nets import Net
 from tflite_post import MismatchError, compare, optimize
-from tflite_post.ir import DType
+from tflite_post.ir import DType, Tensor
+from tflite_post.validate import Job, check
 
 
 def returning_a_constant(is_folded):
@@ -42,3 +43,31 @@ def test_a_result_for_micro_is_run_there():
     assert "The result also runs on TFLite Micro." in checked
     with pytest.raises(MismatchError, match=r"does not run on TFLite Micro: .* of GREATER"):
         optimize(comparing(2.0), target="micro", strip_names=True)
+
+
+def checked_for_micro(content):
+    """Without the pipeline, which may lower or refuse what TFLite Micro gets wrong."""
+    return check(Job(content, content, is_for_micro=True))
+
+
+def test_an_op_that_tflite_micro_gets_wrong_is_named():
+    pytest.importorskip("tflite_micro")
+    net = Net("int16", (1, 4, 4, 4))
+    y = net.deconv(net.relu(net.x))
+    bias = y.producer.input(3)
+    narrow = Tensor.constant(bias.value.astype(np.int32), bias.quant)
+    bias.dtype, bias.data = narrow.dtype, narrow.data
+    (fault,) = checked_for_micro(net.bytes(net.relu(y))).faults
+    assert f"TRANSPOSE_CONV '{y.name}' differs between TFLite Micro and LiteRT" in fault
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
+def test_kernels_that_round_differently_raise_no_alarm(dtype):
+    pytest.importorskip("tflite_micro")
+    net = Net(dtype)
+    y = net.x
+    for _ in range(8):
+        y = net.conv(y, padding="same", like=net.x)
+    found = checked_for_micro(net.bytes(net.mean(y, [1, 2], like=net.x)))
+    assert found.faults == []
+    assert "There, 9 of its 9 ops were compared with LiteRT's, and agree." in found.checked

@@ -111,13 +111,12 @@ def test_a_lossy_rule_may_not_erase_a_quiet_tensor(dtype):
     fault(content, wrong("ADD", lambda op: emit("SUB", *op.inputs, like=op.out), Fidelity.LOSSY))
 
 
-def test_a_lossy_stretch_that_always_saturates_is_not_called_checked():
+def test_a_lossy_region_that_always_saturates_is_not_written():
     net = Net("int8")
     full = net.add(net.x, 100.0, like=net.x)
     content = net.bytes(net.sub(full, 3.0, like=net.x))
     rule = wrong("SUB", lambda op: emit("RELU", two_ops_back(op)), Fidelity.LOSSY)
-    result = applying(content, rule, only="blunder", lossy=True)
-    assert result.report.check.verdict == "partly checked"
+    assert "was not run: its result was always saturated" in fault(content, rule)
 
 
 def tied(net, x):
@@ -141,7 +140,7 @@ def test_a_saturation_that_a_lossy_rule_removes_is_no_fault():
     net = Net("int8")
     content = net.bytes(net.sub(net.add(net.x, 3.0, like=net.x), 3.0, like=net.x))
     rule = wrong("SUB", lambda op: emit("RESHAPE", two_ops_back(op), models.SHAPE), Fidelity.LOSSY)
-    check = applying(content, rule, only="blunder", lossy=True).report.check
+    check = applying(content, rule, only="blunder", lossy=True, batch=1).report.check
     assert (check.verdict, check.gaps) == ("within tolerance", [])
 
 
@@ -156,11 +155,8 @@ def test_a_rule_that_changes_what_an_unknown_op_reads():
     assert "in 'victim'" in fault(content, rule)
 
 
-@pytest.mark.parametrize("clamp", ["relu", "relu6", "relu_n1_to_1"])
 @pytest.mark.parametrize("source", ["log", "sqrt"])
-def test_nan_on_the_way_raises_no_alarm(source, clamp):
-    def body(net, x):
-        return getattr(net, clamp)(net.mul(getattr(net, source)(x), x))
-
-    result = tflite_post.optimize(models.plain(body))
-    assert result.report.fired
+def test_a_nan_that_both_models_give_raises_no_alarm(source):
+    content = models.plain(lambda net, x: net.sub(getattr(net, source)(x), 2.0))
+    rule = wrong("SUB", lambda op: emit("ADD", op.input(0), np.float32(-2)))
+    assert applying(content, rule, only="blunder").report.check.verdict == "identical"

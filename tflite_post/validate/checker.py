@@ -104,12 +104,13 @@ class _Checker:
         calls = [op for op in pair.a.ops if op.options.graphs]
         is_done = differences.are_all_run and (values or not calls)
         if not (is_done or self.outcome.faults):
-            for done, (values, is_real) in enumerate(self.in_pieces(trials, trials), 1):
+            passed = self.passed.get(pair.a, {})
+            for done, (values, is_real) in enumerate(self.in_pieces(trials, trials, passed), 1):
                 run_stretches(differences, self.engine, values, is_real=is_real)
                 if done >= trials.wanted and differences.are_all_run:
                     break
-            for singular, is_real in self.in_pieces(trials, trials.singular()):
-                run_stretches(differences, self.engine, singular, is_real=is_real)
+            for singular, is_real in self.in_pieces(trials, trials.singular(), {}):
+                run_stretches(differences, self.engine, singular, None, is_real, is_singular=True)
         for op in calls:
             given = [values and values(tensor) for tensor in arguments(op)]
             for callee in op.options.graphs:
@@ -142,7 +143,7 @@ class _Checker:
         return f"Signature '{keys[0]}'" if len(self.b.entries) > 1 and keys else "The model"
 
     def in_pieces(
-        self, trials: Trials, inputs: Iterable[tuple[Noise, list[Feeds]]]
+        self, trials: Trials, inputs: Iterable[tuple[Noise, list[Feeds]]], passed: Feeds
     ) -> Iterator[tuple[Values, bool]]:
         """The original's tensors, with noise for the results of the ops that cannot run.
 
@@ -152,7 +153,7 @@ class _Checker:
         for number, (noise, steps) in enumerate(inputs):
             for feeds in steps if trials.samples else steps[:1]:
                 # Every other trial of a called graph starts from what its caller passed.
-                values = {**feeds, **(self.passed.get(graph, {}) if number % 2 == 0 else {})}
+                values = {**feeds, **(passed if number % 2 == 0 else {})}
                 failed = Pieces(self.engine, values, noise.value).run(graph.ops).failures
                 yield values.get, all(is_static(t.shape) for op in failed for t in op.outputs)
 
@@ -165,14 +166,16 @@ class _Checker:
         if self.job.is_for_micro or not (has_changed and is_on_litert):
             return
         feeds = usual.first_feeds or next(iter(usual.trials))[1][0]
-        what, agreed = self.name_of(pair.b), []
+        what, agreed, in_parts = self.name_of(pair.b), [], not usual.runs
         scratch = read(self.content)
         sizes = OtherSizes(pair, scratch, scratch.graphs[self.a.graphs.index(pair.a)], feeds)
         for resized in sizes:
-            trial = self.run_resized(usual, resized, found)
+            is_tiled = bool(usual.runs and usual.a.keep_all and sizes.is_costly_batch(resized))
+            trial = self.run_resized(usual, resized, found, sizes if is_tiled else None)
             if trial is None:
                 continue
             sizes.accept()
+            in_parts |= is_tiled
             size = describe(resized, feeds)
             is_binding = pair.touched is not None or is_declared(resized)
             if is_binding:
@@ -184,13 +187,20 @@ class _Checker:
             if not trial.faults:
                 agreed.append(size)
         if agreed:
-            part = "" if usual.runs else ", as far as it runs"
+            part = ", region by region" if in_parts else ""
             outcome.checked.append(f"{what} was also compared at {' and at '.join(agreed)}{part}.")
 
     def run_resized(
-        self, usual: WholeCheck, feeds: Feeds, found: Sequence[Differences]
+        self,
+        usual: WholeCheck,
+        feeds: Feeds,
+        found: Sequence[Differences],
+        tiles: OtherSizes | None,
     ) -> Check | None:
-        """A check of its own, since it may not count. None if the original refuses the size."""
+        """A check of its own, since it may not count. None if the original refuses the size.
+
+        With `tiles`, only the changed regions run, on tensors tiled from the last usual run.
+        """
         known, trial = usual.differences, Check()
         differences = Differences(known.pair, known.graphs, known.default)
         for stretch, same in zip(differences.stretches, known.stretches, strict=True):
@@ -198,16 +208,20 @@ class _Checker:
             # The peaks of the other runs are part of the tolerance.
             stretch.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
         whole = WholeCheck(usual.original, usual.result, Trials(differences), trial, False)
-        if usual.runs:
+        if usual.runs and not tiles:
             whole.run_resized(usual, feeds)
             if not (whole.runs or trial.faults):
                 return None
-        if not (usual.runs and whole.a.keep_all):
+        if tiles:
+            run_stretches(differences, self.engine, lambda t: tiles.tiled(t, usual.a.get(t)))
+        elif not (usual.runs and whole.a.keep_all):
             values = dict(feeds)
             failures = Pieces(self.engine, values).run(known.pair.a.ops).failures
             if any(is_pure(op) and why != NO_INPUT for op, why in failures.items()):
                 return None
             run_stretches(differences, self.engine, values.get)
+        if not (whole.runs or any(s.was_run or s.is_broken for s in differences.stretches)):
+            return trial if trial.faults else None
         faults = []
         for stretch in differences.stretches:
             if stretch.differs:

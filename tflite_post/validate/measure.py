@@ -49,6 +49,13 @@ def is_informative(value: Array, excused: Array | None = None) -> bool:
     return value.dtype.kind != "f" or bool(np.isfinite(value.flat[0]) or np.isfinite(value).any())
 
 
+def are_finite(value: Array) -> Array:
+    """For each element. The largest float is not: it is what some kernels make of infinity."""
+    if value.dtype.kind != "f":
+        return np.ones(value.shape, bool)
+    return np.asarray(np.abs(value) < np.finfo(value.dtype).max)
+
+
 def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | None = None) -> Gap:
     """The gap between the value of `a` and that of `b`, other than at `excused` elements."""
     name = b.name or a.name or f"#{a.origin}"

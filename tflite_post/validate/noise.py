@@ -38,6 +38,7 @@ _STYLES = (
 )
 _SINGULAR_STYLES = (
     Style(None, None, (0, 0), (0, 0), 0),
+    Style(None, None, (-1, -1), (1, 1), 0),
     Style(None, None, (-1, 1), (0, 1), 1 / 16, is_whole=True),
 )
 

@@ -16,7 +16,7 @@ from tflite_post.runtime.pieces import excerpt
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels
 from tflite_post.validate.differences import Differences
-from tflite_post.validate.measure import measure
+from tflite_post.validate.measure import are_finite, measure
 from tflite_post.validate.stretches import Side
 from tflite_post.validate.verdict import Check, Gap
 from tflite_post.validate.whole import Subject, Whole
@@ -106,26 +106,15 @@ def _gaps_by_op(micro: Whole) -> dict[Op, list[Gap]]:
     gaps: dict[Op, list[Gap]] = {}
     for op in ops:
         # Kernel sets disagree on what becomes of a NaN or an infinity.
-        if all(_is_finite(values[t]) for t in op.operands if t in values):
+        if all(are_finite(values[t]).all() for t in op.operands if t in values):
             for tensor in op.outputs:
                 ours, theirs = litert.values.get(tensor), values.get(tensor)
                 if ours is not None and theirs is not None and ours.size == theirs.size:
                     gap = measure(
-                        tensor, ours, tensor, theirs.reshape(ours.shape), ~_are_finite(ours)
+                        tensor, ours, tensor, theirs.reshape(ours.shape), ~are_finite(ours)
                     )
                     gaps.setdefault(op, []).append(gap)
     return gaps
-
-
-def _is_finite(value: Array) -> bool:
-    return bool(_are_finite(value).all())
-
-
-def _are_finite(value: Array) -> Array:
-    """The largest float is what some kernels make of infinity."""
-    if value.dtype.kind != "f":
-        return np.ones(value.shape, bool)
-    return np.asarray(np.abs(value) < np.finfo(value.dtype).max)
 
 
 def _is_wrong(gap: Gap) -> bool:

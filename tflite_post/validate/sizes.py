@@ -6,8 +6,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, infer
-from tflite_post.ir import Array, Graph, Model, Shape, Tensor, is_static
+from tflite_post.ir import Array, Graph, Model, Op, Shape, Tensor, is_static
 from tflite_post.validate.noise import MOST_BYTES
 from tflite_post.validate.pairing import Pair
 from tflite_post.validate.trials import Feeds
@@ -17,6 +18,7 @@ Resize = Callable[[int, int], int]
 """The new size of an axis, from its old size and its place among the axes that change."""
 
 _SMALL = 48  # a size up to this grows, and a larger one shrinks if it can
+_COSTLY_MACS = 500_000_000
 _MAX_SINGLE_INPUTS = 4  # that are also resized without the others
 
 
@@ -42,7 +44,6 @@ _LADDERS = (
         _multiple(32, _SMALL),
         _multiple(64, 64),
         _multiple(2, 1 << 30),
-        lambda size, place: size if place else 2 * size,
     ),
 )
 
@@ -61,9 +62,30 @@ class OtherSizes:
         self.accepted = 0
         graph.sort()
         self.known_faults = analyze(scratch)
+        self.depths = {op: _depth(op) for op in graph.ops if op.kind == "CONV_2D"}
+        self.tensors = {tensor.origin: tensor for tensor in graph.tensors()}
 
     def accept(self) -> None:
         self.accepted += 1
+
+    def is_costly_batch(self, resized: Feeds) -> bool:
+        """Whether the size last offered has only another batch, and would take seconds to run."""
+        is_batch = all(value.shape[1:] == self.feeds[t].shape[1:] for t, value in resized.items())
+        return is_batch and sum(map(multiply_accumulates, self.graph.ops)) > _COSTLY_MACS
+
+    def tiled(self, tensor: Tensor, value: Array | None) -> Array | None:
+        """What a tensor of the original holds if the batch last offered repeats a usual one."""
+        inferred = self.tensors.get(tensor.origin)
+        if value is None or inferred is None or not is_static(inferred.shape):
+            return None
+        if inferred.entries is not None and not np.isnan(inferred.entries).any():
+            return inferred.entries.astype(value.dtype).reshape(inferred.shape)
+        if value.ndim != len(inferred.shape) or not value.size:
+            return None
+        for axis, size in enumerate(inferred.shape):
+            if size != value.shape[axis]:
+                value = np.take(value, np.arange(size), axis, mode="wrap")
+        return value
 
     def __iter__(self) -> Iterator[Feeds]:
         has_batch = False
@@ -124,6 +146,9 @@ class OtherSizes:
         for op in self.graph.ops:
             if infer(op) and op not in self.known_faults:
                 return False
+            # More channels than its weights have would make it a grouped convolution.
+            if self.depths.get(op, -1) not in (-1, _depth(op)):
+                return False
             for out in op.outputs:
                 if is_static(out.shape) and 0 in out.shape and 0 not in out.stored_shape:
                     return False
@@ -137,6 +162,11 @@ class OtherSizes:
             tensor: random.choice(value.ravel(), shapes[tensor]) if tensor in shapes else value
             for tensor, value in self.feeds.items()
         }
+
+
+def _depth(op: Op) -> int:
+    x = op.optional_input(0)
+    return x.shape[-1] if x and x.shape else -1
 
 
 def _with_spatial_size(shape: Shape, layout: int, resize: Resize) -> Shape:

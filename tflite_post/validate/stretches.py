@@ -16,7 +16,14 @@ from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.constants import Sweep
 from tflite_post.validate.differences import Differences, Stretch
-from tflite_post.validate.measure import as_held_by, coarser, convert, is_informative, measure
+from tflite_post.validate.measure import (
+    are_finite,
+    as_held_by,
+    coarser,
+    convert,
+    is_informative,
+    measure,
+)
 from tflite_post.validate.special_values import SignedZeros
 
 Values = Callable[[Tensor], "Array | None"]
@@ -28,12 +35,14 @@ def run_stretches(
     original: Values,
     result: Values | None = None,
     is_real: bool = True,
+    is_singular: bool = False,
 ) -> None:
     """`result` has the values of a whole run, for a stretch that cannot run by itself.
 
     Unless `is_real`, the original's values hold stand-ins, whose sizes need not fit together.
+    If `is_singular`, the inputs were chosen to make a NaN, an infinity or a signed zero.
     """
-    _run(differences, differences.stretches, engine, original, result, is_real)
+    _run(differences, differences.stretches, engine, original, result, is_real, is_singular)
     for stretch in differences.stretches:
         if stretch.was_run and not stretch.was_swept:
             stretch.was_swept = True
@@ -60,6 +69,7 @@ def _run(
     original: Values,
     result: Values | None,
     is_real: bool,
+    is_singular: bool = False,
 ) -> None:
     pair = differences.pair
 
@@ -84,7 +94,13 @@ def _run(
         if result and (ours is None or theirs is None):
             ours, theirs, excused = original(stretch.a), result(stretch.b), None
         if ours is not None and theirs is not None:
-            stretch.gaps.append(measure(stretch.a, ours, stretch.b, theirs, excused))
+            gap = measure(stretch.a, ours, stretch.b, theirs, excused)
+            # Equal inputs leave only rounding error of a centred value, which a norm magnifies.
+            may_be_rounding = is_singular and stretch.fidelity is not Fidelity.EXACT
+            if may_be_rounding and 0 < gap.error < np.inf and a.is_finite(stretch.ops_a):
+                stretch.has_excuses = True
+            else:
+                stretch.gaps.append(gap)
             stretch.gaps += zeros.effects(stretch.a, ours, theirs)
             stretch.has_excuses |= excused is not None and bool(excused.any())
             stretch.has_excuses |= any(t in narrowed for op in stretch.ops_a for t in op.operands)
@@ -138,6 +154,11 @@ class Side:
         if ops:
             return self.values.get(tensor)
         return tensor.value if tensor.is_constant else self.given(tensor)
+
+    def is_finite(self, ops: list[Op]) -> bool:
+        """Whether these ops met no NaN and no overflow."""
+        tensors = (t for op in ops for t in (*self.cut[op].operands, *op.outputs))
+        return all(are_finite(self.values[t]).all() for t in tensors if t in self.values)
 
     def failures(self, ops: list[Op]) -> list[str]:
         return [reason for op in ops if (reason := self.pieces.failures.get(self.cut[op]))]

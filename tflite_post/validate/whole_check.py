@@ -53,6 +53,7 @@ class WholeCheck:
         self.runs = 0
         self.was_delegated = False
         self.is_resized = False
+        self.is_singular = False  # the trials have come to those that make a NaN
         self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
         self.compared: set[Tensor] = set()
         self.history: list[Feeds] = []  # what has made the present state
@@ -124,7 +125,7 @@ class WholeCheck:
 
     def _run_trials(self) -> None:
         done = 0
-        self.history = []
+        self.history, self.is_singular = [], False
         for _, steps in self.trials:
             error = self._run_trial(steps)
             if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
@@ -134,7 +135,9 @@ class WholeCheck:
             if done >= self.trials.wanted and not could_run_more:
                 break
         for _, steps in self.trials.singular() if self.runs else ():
-            if self._run_trial(steps) or self.outcome.faults:
+            self.is_singular = True
+            error = self._run_trial(steps)
+            if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
                 return
 
     def _run_trial(self, steps: Iterable[Feeds]) -> str:
@@ -221,7 +224,8 @@ class WholeCheck:
         """Stretches need no run of their own while all is identical."""
         equal, gaps = self._first_differences()
         if gaps or not self.differences.are_all_run:
-            run_stretches(self.differences, self.original.engine, self.a.get, self.b.get)
+            values, engine = (self.a.get, self.b.get), self.original.engine
+            run_stretches(self.differences, engine, *values, is_singular=self.is_singular)
         for tensor, gap in gaps.items():
             if tensor not in self.divergences:
                 self._explain(tensor, gap, equal)
