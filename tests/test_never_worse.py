@@ -1,11 +1,14 @@
 """A rewrite that harms the model as a whole is left out, alone."""
 
+import numpy as np
 import pytest
 
 import tflite_post
 from tests import oracle
 from tests.nets import Net
 from tflite_post.format import read
+from tflite_post.rewrite import emit
+from tflite_post.rules import arithmetic
 
 
 def arena(model):
@@ -57,3 +60,25 @@ def test_an_edit_does_not_excuse_the_rules_of_a_planned_model():
     )
     assert read(bytes(planned)).get_metadata("OfflineMemoryAllocation")
     assert arena(tflite_post.optimize(planned, rename="input0=image")) <= arena(planned)
+
+
+def test_a_rule_of_ours_that_fails_the_check_is_left_out_alone(monkeypatch):
+    def halved(affine):
+        return emit("MUL", affine.x, np.float32(0.5)) if affine.op.kind == "ADD" else None
+
+    monkeypatch.setattr(arithmetic.remove_identity_arithmetic, "function", halved)
+    net = Net()
+    original = net.bytes(net.relu(net.conv(net.x)), net.add(net.sin(net.x), 0))
+    result = tflite_post.optimize(original)
+    assert oracle.op_names(result) == ["CONV_2D", "SIN", "ADD"]
+    assert result.report.check.verdict == "identical"
+    (note,) = result.report.notes
+    assert "remove_identity_arithmetic was left out: it failed the check" in note
+
+
+def test_a_rewrite_that_could_not_be_run_in_time_is_not_written():
+    net = Net(shape=(1, 256, 256, 64))
+    original = net.bytes(net.relu(net.conv(net.x, 256, 7)))
+    result = tflite_post.optimize(original, timeout=0.01)
+    assert oracle.op_names(result) == ["CONV_2D", "RELU"]
+    assert any("fuse_activation was left out" in note for note in result.report.notes)

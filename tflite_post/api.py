@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any, Protocol, TypeAlias
 
 from tflite_post import pipeline
@@ -22,9 +23,13 @@ from tflite_post.options import CheckOptions, Options, Path, runtime_release, ty
 from tflite_post.report import Comparison, Inspection, Report
 from tflite_post.report.destinations import require_place_for_page, require_writable
 from tflite_post.rewrite import Fidelity
+from tflite_post.rewrite.driver import Site
+from tflite_post.rules import RULES
 from tflite_post.runtime import sandbox
 from tflite_post.targets.target import Target
 from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
+
+_MAX_RECHECKS = 3  # after so many, all rules that fired are left out
 
 
 class _FlatBufferModel(Protocol):
@@ -61,10 +66,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
     if options.validate:
         sandbox.warm_up(CHECKER)
     with _opened(model) as original:
-        image, report, lineages, *_ = pipeline.transform(original, options, {})
-    image.depend_on(original)
-    if options.validate:
-        report.check = _check(original, image, options, lineages, Fidelity.EXACT)
+        image, report = _transform_and_check(original, options)
     report.present(options.json, options.html, model, (original, image))
     if report.check is not None and not report.check:
         cause = report.check.faults[0]
@@ -73,6 +75,42 @@ def optimize(model: Source, **keywords: Any) -> Result:
             f"the result failed its check, so nothing was written. {cause}{way_out}", report
         )
     return Result(image, report)
+
+
+def _transform_and_check(original: Image, options: Options) -> tuple[Image, Report]:
+    """A rewrite of ours that fails the check is left out, and the rest is delivered."""
+    vetoes: dict[Site, str] = {}
+    for attempt in count():
+        image, report, lineages, sites = pipeline.transform(original, options, vetoes)
+        image.depend_on(original)
+        report.notes += [
+            f"A rewrite by {rule} was left out: {reason}."
+            for rule, reason in dict.fromkeys((site.rule, why) for site, why in vetoes.items())
+        ]
+        if not options.validate:
+            break
+        report.check = _check(original, image, options, lineages, Fidelity.EXACT)
+        if report.check or not (culprits := _culprits(report.check, sites, attempt)):
+            break
+        vetoes |= culprits
+    return image, report
+
+
+def _culprits(check: Comparison, sites: list[Site], attempt: int) -> dict[Site, str]:
+    """The rewrites to leave out. There are none where an edit or a user's rule is at fault."""
+    own = {rule.name for rule in RULES}
+    users = {site.rule for site in sites} - own
+    culprits: dict[Site, str] = {}
+    for suspect in check.suspects:
+        within = [s for s in sites if s.graph == suspect.graph and s.rule in suspect.rules]
+        if not within or not users.isdisjoint(suspect.rules):
+            return {}
+        culprits |= {
+            s: f"it failed the check, as {suspect.reason}" for s in within if s.op in suspect.ops
+        }
+    if culprits and attempt < _MAX_RECHECKS:
+        return culprits
+    return {Site(site.rule): "the result failed the check" for site in sites if site.rule in own}
 
 
 def _way_out(cause: str, report: Report, options: Options) -> str:

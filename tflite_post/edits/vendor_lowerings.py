@@ -77,6 +77,16 @@ def widen_bias(op: Op) -> Tensor | None:
 
 
 @_lowering(Fidelity.EXACT)
+def compare_with_zero(op: Op) -> Tensor | None:
+    if op.kind != "CAST" or op.out.dtype is not DType.BOOL:
+        return None
+    x = op.input(0)
+    if x.dtype not in (DType.FLOAT32, DType.INT32, DType.INT64):
+        return None
+    return emit("NOT_EQUAL", x, np.zeros((), x.dtype.numpy), like=DType.BOOL)
+
+
+@_lowering(Fidelity.EXACT)
 def pad_explicitly(op: Op) -> Tensor | None:
     conv = Convolution.of(op) if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") else None
     if not conv or not conv.pads or not conv.x.is_quantized or -1 in (conv.x.shape or ())[1:]:

@@ -113,6 +113,7 @@ CMSIS_NN = Device(
         Limit(WRONG, "TRANSPOSE_CONV", _has_int32_bias_for_int16, "of int16 with an int32 bias"),
         Limit(WRONG, "TRANSPOSE", "int8+rank5", "on five axes"),
         Limit(WRONG, "PAD", _pads_several_images, "that gives several images"),
+        Limit(REFUSED, "CAST", "out_bool", "to bool"),
         Limit(REFUSED, "BATCH_MATMUL MAXIMUM MINIMUM", "rank5", "on five axes"),
         Limit(REFUSED, "FULLY_CONNECTED", "per_channel+int16/w_int4", "with a scale per channel"),
         Limit(REFUSED, "FULLY_CONNECTED", "keep_num_dims+rank5", "that keeps five axes"),
