@@ -70,3 +70,11 @@ def cortex_m(request, samples):
     from tests.devices import CortexM
 
     return CortexM(samples, request.param)
+
+
+@pytest.fixture
+def no_devices():
+    from tests.nets import without_devices
+
+    with without_devices():
+        yield

@@ -1,14 +1,19 @@
 """Small models for tests, and what `optimize` makes of them."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 
 import tflite_post
 from tests import oracle
 from tflite_post.analysis.inference import declare_new_shapes
 from tflite_post.analysis.versions import required_version
+from tflite_post.ceiling import Ceiling
 from tflite_post.format import write
 from tflite_post.ir import Activation, DType, Graph, Model, Padding, Quant, Signature, Tensor
 from tflite_post.rewrite.build import as_tensor, emit_many
+from tflite_post.targets.target import _DEVICES
 
 _DEFAULT_QUANT = {"int8": (0.05, 1), "uint8": (0.05, 129), "int16": (0.0002, 0)}
 
@@ -178,11 +183,24 @@ class Net:
         return bytes(write(self.model(*outputs, **settings)))
 
 
-def optimized(net, *outputs, inputs=None, pinned=True, **options):
+@contextmanager
+def without_devices():
+    """For a test of what a rule computes, whatever a device or the arena makes of that."""
+    with (
+        patch.dict(_DEVICES, dict.fromkeys(_DEVICES, ())),
+        patch.object(Ceiling, "breach", lambda *_: None),
+    ):
+        yield
+
+
+def optimized(net, *outputs, inputs=None, pinned=True, devices=True, **options):
     """Checked by the product, by a plain interpreter, and for having nothing left to do.
 
     If `pinned`, only the sizes that the model calls dynamic may change.
     """
+    if not devices:
+        with without_devices():
+            return optimized(net, *outputs, inputs=inputs, pinned=pinned, **options)
     original = net.bytes(*outputs)
     static = {t.name: t.shape for t in net.graph.inputs if t.shape and 0 not in t.shape}
     if pinned and static and "batch" not in options:

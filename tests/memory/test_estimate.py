@@ -5,7 +5,6 @@ import os
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from tflite_post.analysis.targets import runs_on_micro
 
 from tests.analysis.examples import EXAMPLES, isolated
 from tests.memory.models import random_model
@@ -17,6 +16,7 @@ from tflite_post.format.leaves import default_options
 from tflite_post.ir import CUSTOM, Buffer, Model, Op, OpExtras, Options
 from tflite_post.memory.planner import estimate
 from tflite_post.runtime import micro, sandbox
+from tflite_post.targets.micro import runs_on_micro
 
 pytest.importorskip("tflite_micro")
 

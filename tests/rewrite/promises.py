@@ -83,7 +83,7 @@ def misfits(content, options):
     """The ops that lie outside what the options ask for."""
     model = read(content)
     analyze(model)
-    target = Target(model, options.get("target"), runtime_release(options.get("runtime")))
+    target = Target(model, options.get("target", "litert"), runtime_release(options.get("runtime")))
     is_strict = options.get("explicit_broadcast")
     return [op for op in model.ops() if target.misfit(op) or (is_strict and broadcasts(op))]
 

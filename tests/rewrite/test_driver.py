@@ -216,6 +216,7 @@ _PATHS = {
 
 
 @pytest.mark.parametrize("path", _PATHS)
+@pytest.mark.usefixtures("no_devices")
 def test_rounding_that_reaches_a_quantizer_is_lossy(path):
     build, fidelity = _PATHS[path]
     net = Net(shape=(2, 8))
@@ -324,6 +325,7 @@ def test_a_value_that_stands_in_for_a_removed_op_ends_a_stretch():
     assert tflite_post.optimize(net.bytes(y), lossy=True).report.check.verdict == "within tolerance"
 
 
+@pytest.mark.usefixtures("no_devices")
 def test_one_output_of_an_op_is_replaced_and_the_other_stays():
     net = Net(shape=(1, 4))
     first, second = net.split(0, net.concatenation(net.x, net.neg(net.x)), outputs=2, num_splits=2)

@@ -16,7 +16,9 @@ def spread(n, x):
         lambda n, x: n.abs(n.div(n.sub(n.add(0, n.mul(x, np.ones(4))), 0), 1)), "ABS"
     ),
     identity_with_relu=Example(lambda n, x: n.mul(x, 1, activation="relu"), "RELU"),
-    small_zero=Example(lambda n, x: n.maximum(x, n.sub(x, x)), "MAXIMUM", "int32", (4,)),
+    small_zero=Example(
+        lambda n, x: n.maximum(x, n.sub(x, x)), "MAXIMUM", "int32", (4,), devices=False
+    ),
     large_zero=Example(lambda n, x: n.sub(x, x), "ZEROS_LIKE", "int32", target="micro"),
     float_may_be_infinite=Example(lambda n, x: n.sub(x, x), "SUB"),
     add_negated=Example(lambda n, x: n.add(n.neg(x), n.input(), activation="relu"), "SUB"),

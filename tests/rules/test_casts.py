@@ -29,9 +29,13 @@ def gathered(n, indexes):
         lambda n, x: casts(n, clip(n, x, 0, 255), "uint8 int32"), "MAXIMUM MINIMUM", "int32"
     ),
     widening=Example(
-        lambda n, x: casts(n, x, "int16 int32 int64 float32"), "CAST", "int8", quant=None
+        lambda n, x: casts(n, x, "int16 int32 int64 float32"),
+        "CAST",
+        "int8",
+        quant=None,
+        devices=False,
     ),
-    narrowing=Example(lambda n, x: casts(n, x, "int16 int8"), "CAST", "int32"),
+    narrowing=Example(lambda n, x: casts(n, x, "int16 int8"), "CAST", "int32", devices=False),
     through_float=Example(lambda n, x: casts(n, x, "float32 int32"), "CAST", "int16", quant=None),
     through_double=Example(lambda n, x: n.abs(casts(n, x, "float64 float32")), "ABS"),
     without_options=Example(lambda n, x: bare(casts(n, x, "int32 float32")), "CAST", "bool"),

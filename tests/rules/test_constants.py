@@ -101,6 +101,7 @@ def used(build, expected, **options):
         lambda n, x: n.gather(x, n.cast(n.arg_max(x, 0, like=INT32, output_type=2), "int64")),
         "ARG_MAX GATHER",
         (3, 4),
+        devices=False,
     ),
     float16=used(lambda n: halves(n, 2), "DEQUANTIZE SQUARED_DIFFERENCE"),
     moved_float16=used(

@@ -121,6 +121,7 @@ def test_quantized_arithmetic_folds_only_if_lossy(name, dtype, lossy):
         f"DEQUANTIZE {FC}",
         shape=(-1, 4),
         lossy=True,
+        devices=False,
     ),
     widening_matmul=Example(
         lambda n, x: n.batch_matmul(

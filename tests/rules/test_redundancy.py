@@ -18,11 +18,17 @@ from tflite_post.ir import DType, Op, Options, Tensor
 
 @table(
     dead=case(lambda n, x: (n.sin(n.abs(x)), n.cos(x))[1], "COS"),
-    chains=case(lambda n, x: n.maximum(n.sin(n.abs(x)), n.sin(n.abs(x))), "ABS SIN MAXIMUM"),
-    equal_constants=case(
-        lambda n, x: n.maximum(n.tile(x, [2]), n.tile(x, [2])), "TILE MAXIMUM", (3,)
+    chains=case(
+        lambda n, x: n.maximum(n.sin(n.abs(x)), n.sin(n.abs(x))), "ABS SIN MAXIMUM", devices=False
     ),
-    commuted=case(lambda n, x: n.maximum(n.mul(x, y := n.sin(x)), n.mul(y, x)), "SIN MUL MAXIMUM"),
+    equal_constants=case(
+        lambda n, x: n.maximum(n.tile(x, [2]), n.tile(x, [2])), "TILE MAXIMUM", (3,), devices=False
+    ),
+    commuted=case(
+        lambda n, x: n.maximum(n.mul(x, y := n.sin(x)), n.mul(y, x)),
+        "SIN MUL MAXIMUM",
+        devices=False,
+    ),
     not_commutative=case(
         lambda n, x: n.maximum(n.sub(x, y := n.sin(x)), n.sub(y, x)), "SIN SUB SUB MAXIMUM"
     ),

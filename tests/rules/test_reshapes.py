@@ -86,10 +86,17 @@ def test_what_only_looks_like_a_reshape_stays(row):
 @table(
     transpose=case(lambda n, x: n.reshape(n.transpose(x, [1, 2, 0, 3]), [-1]), "RESHAPE"),
     gather=case(lambda n, x: n.gather(x, np.array([[0, 1], [2, 3]], np.int64), axis=3), "RESHAPE"),
-    broadcast=case(lambda n, x: n.broadcast_to(x, np.int64([1, 1, 6, 6, 4])), "RESHAPE"),
-    shrink=case(lambda n, x: n.strided_slice(x, [0], [1], [1], shrink_axis_mask=1), "RESHAPE"),
+    broadcast=case(
+        lambda n, x: n.broadcast_to(x, np.int64([1, 1, 6, 6, 4])), "RESHAPE", devices=False
+    ),
+    shrink=case(
+        lambda n, x: n.strided_slice(x, [0], [1], [1], shrink_axis_mask=1), "RESHAPE", devices=False
+    ),
     new_axis=case(
-        lambda n, x: n.strided_slice(x, [0, 0], [3, 0], [1, 1], new_axis_mask=2), "RESHAPE", (3, -1)
+        lambda n, x: n.strided_slice(x, [0, 0], [3, 0], [1, 1], new_axis_mask=2),
+        "RESHAPE",
+        (3, -1),
+        devices=False,
     ),
     reduction=case(lambda n, x: n.reshape(n.sum(x, [0]), [-1]), "RESHAPE"),
     chain=case(

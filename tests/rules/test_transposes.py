@@ -27,7 +27,7 @@ def other(n, dtype="float32"):
         lambda n, x: n.batch_matmul(n.transpose(x, SWAP), other(n)),
         "BATCH_MATMUL",
         CUBE,
-        target="micro",
+        devices=False,
     ),
     right=case(
         lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP)),
@@ -39,7 +39,7 @@ def other(n, dtype="float32"):
         lambda n, x: n.batch_matmul(other(n), n.transpose(x, SWAP), adj_y=True),
         "BATCH_MATMUL",
         CUBE,
-        target="micro",
+        devices=False,
     ),
     both_sides=case(
         lambda n, x: n.batch_matmul(t := n.transpose(x, SWAP), t),

@@ -8,6 +8,7 @@ from copy import copy
 from enum import IntEnum
 from typing import NamedTuple
 
+from tflite_post.analysis import flex
 from tflite_post.analysis.features import holds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op
@@ -39,6 +40,9 @@ class Limit(NamedTuple):
         return holds(test, op) if isinstance(test, str) else bool(test(op))
 
 
+_FLEX = Limit(REFUSED, "", form="without the Flex delegate")
+
+
 class GraphLimit(NamedTuple):
     """A wrong result that no single op shows. `find` describes each place, as far as it matters."""
 
@@ -47,7 +51,7 @@ class GraphLimit(NamedTuple):
 
 
 class Device:
-    """A delegate leaves to the CPU what it does not accelerate, and so cannot get that wrong."""
+    """Of an op's limits the mildest counts: what a device does not run, it cannot get wrong."""
 
     def __init__(
         self,
@@ -60,9 +64,7 @@ class Device:
         self.name, self.graph_limits = name, tuple(graph_limits)
         self.has_one_partition, self.minds_fallbacks = has_one_partition, minds_fallbacks
         self._by_kind: dict[str, list[Limit]] = defaultdict(list)
-        for limit in sorted(
-            limits, key=lambda limit: (FALLBACK, WRONG, REFUSED).index(limit.severity)
-        ):
+        for limit in sorted(limits, key=lambda limit: limit.severity):
             for kind in limit.kinds.split() if isinstance(limit.kinds, str) else limit.kinds:
                 self._by_kind[kind].append(limit)
 
@@ -74,6 +76,8 @@ class Device:
 
     def limit(self, op: Op) -> Limit | None:
         """What is malformed, or of unknown rank, cannot be judged."""
+        if op.kind.startswith(flex.PREFIX):
+            return _FLEX
         if not op.is_opaque:
             for limit in self._by_kind.get(op.kind, ()):
                 if limit.applies(op):
@@ -111,8 +115,9 @@ class Device:
         ops = [op for op in graph.ops if not (op.outputs and is_weight(op.out))]
         severities = {op: limit.severity for op in ops if (limit := self.limit(op))}
         taken = {op for op in ops if not op.is_opaque and severities.get(op) is not FALLBACK}
-        delegated = largest_partition(ops, taken)
-        if worst := max((severities.get(op, 0) for op in delegated), default=0):
+        flex_ops = [op for op in ops if op.kind.startswith(flex.PREFIX)]
+        delegated = largest_partition(ops, taken.difference(flex_ops))
+        if worst := max((severities.get(op, 0) for op in (*delegated, *flex_ops)), default=0):
             yield f"an op that {self.name} cannot handle would move onto it"
         if worst is WRONG:
             yield f"an op that {self.name} miscomputes would move onto it"
