@@ -66,6 +66,8 @@ def redo(
 
 def finish(op: Op) -> Op:
     """Tie a new op to its new outputs, and find their shapes."""
+    if op.kind == "RESHAPE" and op.options.get("new_shape") is None:
+        op.options = NO_OPTIONS  # old releases refuse the table without that vector
     for tensor in op.outputs:
         tensor.producer = op
     fault = infer(op)
