@@ -166,7 +166,7 @@ class Net:
 
     def model(self, *outputs, signature=False):
         self.graph.set_outputs(outputs)
-        declare_new_shapes(self.graph)
+        declare_new_shapes(self.graph.ops)
         model = Model([self.graph])
         if signature:
             inputs = {f"in{n}": tensor for n, tensor in enumerate(self.graph.inputs)}
@@ -178,9 +178,15 @@ class Net:
         return bytes(write(self.model(*outputs, **settings)))
 
 
-def optimized(net, *outputs, inputs=None, **options):
-    """Checked by the product, by a plain interpreter, and for having nothing left to do."""
+def optimized(net, *outputs, inputs=None, pinned=True, **options):
+    """Checked by the product, by a plain interpreter, and for having nothing left to do.
+
+    If `pinned`, only the sizes that the model calls dynamic may change.
+    """
     original = net.bytes(*outputs)
+    static = {t.name: t.shape for t in net.graph.inputs if t.shape and 0 not in t.shape}
+    if pinned and static and "batch" not in options:
+        options.setdefault("input_shape", static)
     result = tflite_post.optimize(original, explain=True, **options)
     assert result.report.check.verdict in ("identical", "within tolerance"), result.report
     oracle.assert_same_outputs(original, result, result.report.fidelity, inputs)

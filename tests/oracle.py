@@ -24,10 +24,11 @@ def interpreter(model, xnnpack=False):
         return Interpreter(model_content=bytes(model), experimental_op_resolver_type=resolver)
 
 
-def random_inputs(model, seed=0, dynamic_size=2):
+def random_inputs(model, seed=0, dynamic_size=2, shapes=None):
     random, inputs = np.random.default_rng(seed), []
     for details in interpreter(model).get_input_details():
         shape = [dynamic_size if size == -1 else size for size in details["shape_signature"]]
+        shape = shapes[len(inputs)] if shapes else shape
         dtype = np.dtype(details["dtype"])
         if dtype.kind == "f":
             inputs.append(np.asarray(3 * random.standard_normal(shape), dtype))

@@ -9,12 +9,12 @@ import tflite
 import tflite_post
 from tests import oracle
 from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.targets import Target, broadcasts
 from tflite_post.format import read, write
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.options import runtime_release
 from tflite_post.rewrite import constant_value
 from tflite_post.rewrite.build import options_for
+from tflite_post.targets.target import Target, broadcasts
 
 _DYNAMIC_SIZES = (3, 4)
 _FLOAT_GRAIN = 2e-6  # of a tensor's largest value
@@ -38,17 +38,17 @@ def check(original, options):
     assert_settled(result, options)
 
     for inputs, expected in runs:
-        _compare(
+        assert_same(
             original, inputs, [expected], oracle.run(result, inputs), report.fidelity, "builtin"
         )
-        delegated = _try(original, inputs, xnnpack=True) or []
+        delegated = run_if_possible(original, inputs, xnnpack=True) or []
         # XNNPACK does not always resize an output.
         if [one.size for one in delegated] == [one.size for one in expected]:
             # A rewrite moves ops in and out of the delegate, whose kernels round in their own way.
-            is_coarse = _is_quantized(original) or report.fidelity == "lossy"
+            is_coarse = is_quantized(original) or report.fidelity == "lossy"
             fidelity = "lossy" if is_coarse else "rounding"
             found = oracle.run(result, inputs, xnnpack=True)
-            _compare(original, inputs, [expected, delegated], found, fidelity, "XNNPACK")
+            assert_same(original, inputs, [expected, delegated], found, fidelity, "XNNPACK")
     return report
 
 
@@ -73,7 +73,7 @@ def check_fitting(original, options):
     assert_settled(result, options)
     for inputs, expected in runs:
         found = oracle.run(result, inputs)
-        _compare(original, inputs, [expected], found, report.fidelity, "builtin")
+        assert_same(original, inputs, [expected], found, report.fidelity, "builtin")
         if is_micro:
             _compare_on_micro(result, inputs, found)
     return report
@@ -98,11 +98,11 @@ def _compare_on_micro(model, inputs, expected):
     """Its kernels round in their own way."""
     found = oracle.run_micro(model, inputs, len(expected))
     found = [ours.reshape(theirs.shape) for ours, theirs in zip(found, expected, strict=True)]
-    fidelity = "lossy" if _is_quantized(model) else "rounding"
-    _compare(model, inputs, [expected], found, fidelity, "TFLite Micro")
+    fidelity = "lossy" if is_quantized(model) else "rounding"
+    assert_same(model, inputs, [expected], found, fidelity, "TFLite Micro")
 
 
-def _is_quantized(model):
+def is_quantized(model):
     return any(tensor.is_quantized for tensor in read(model).graphs[0].tensors())
 
 
@@ -121,7 +121,7 @@ def plain_runs(model, sizes=_DYNAMIC_SIZES):
     return [
         (inputs, outputs)
         for inputs in feeds
-        if (outputs := _try(model, inputs))
+        if (outputs := run_if_possible(model, inputs))
         and all(map(_same, outputs, oracle.run(exposed, inputs)))
     ]
 
@@ -130,7 +130,7 @@ def _same(a, b):
     return np.array_equal(a, b, equal_nan=True)
 
 
-def _try(model, inputs, xnnpack=False):
+def run_if_possible(model, inputs, xnnpack=False):
     try:
         return oracle.run(model, inputs, xnnpack)
     except (RuntimeError, ValueError):
@@ -150,7 +150,7 @@ def _versions(model):
     return dict(sorted((code.BuiltinCode(), code.Version()) for code in codes))
 
 
-def _compare(original, inputs, references, found, fidelity, kernels):
+def assert_same(original, inputs, references, found, fidelity, kernels):
     """Each value is among the references, give or take what rounding could do to it there."""
     leeway = cache(lambda: _leeway(original, inputs, fidelity == "lossy"))
     for position, (ours, *theirs) in enumerate(zip(found, *references, strict=True)):

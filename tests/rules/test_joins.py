@@ -61,7 +61,9 @@ def resplit(n, x, sizes):
         "CONCATENATION CONCATENATION",
         dtype="uint8",
     ),
-    empty_part=case(lambda n, x: n.abs(join(n, x, n.input(shape=(1, 6, 6, 0)))), "ABS"),
+    empty_part=case(
+        lambda n, x: n.abs(join(n, x, n.input(shape=(1, 6, 6, 0)))), "ABS", target="micro"
+    ),
     split_join=case(lambda n, x: n.abs(join(n, *halves(n, x, -1))), "ABS"),
     swapped=case(lambda n, x: join(n, *halves(n, x)[::-1]), "SPLIT CONCATENATION"),
     split_other_axis=case(lambda n, x: join(n, *halves(n, x, 1)), "SPLIT CONCATENATION"),
@@ -98,12 +100,20 @@ def resplit(n, x, sizes):
         lambda n, x: row_of(n, row_of(n, x, 1), 2), "STRIDED_SLICE STRIDED_SLICE", (3, 4, 5)
     ),
     to_split=case(
-        lambda n, x: (channels(n, x, 2, 2), channels(n, x, 0, 2)), "SPLIT", (-1, 6, 6, 4)
+        lambda n, x: (channels(n, x, 2, 2), channels(n, x, 0, 2)),
+        "SPLIT",
+        (-1, 6, 6, 4),
+        target="micro",
     ),
     to_split_int8=case(
-        lambda n, x: tuple(channels(n, x, at, 1) for at in range(4)), "SPLIT", dtype="int8"
+        lambda n, x: tuple(channels(n, x, at, 1) for at in range(4)),
+        "SPLIT",
+        dtype="int8",
+        target="micro",
     ),
-    to_unpack=case(lambda n, x: tuple(row_of(n, x, at) for at in (3, 0, 1)), "UNPACK", (4, 3)),
+    to_unpack=case(
+        lambda n, x: tuple(row_of(n, x, at) for at in (3, 0, 1)), "UNPACK", (4, 3), target="micro"
+    ),
     too_few=case(
         lambda n, x: (row_of(n, x, 0), row_of(n, x, 1)), "STRIDED_SLICE STRIDED_SLICE", (4, 3)
     ),

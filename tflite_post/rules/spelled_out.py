@@ -238,7 +238,7 @@ def fuse_l2_normalization(product: Product) -> Tensor | None:
 
 @rule(Fidelity.LOSSY)
 def fuse_unguarded_l2_normalization(product: Product) -> Tensor | None:
-    """x / sqrt(sum(x * x))  =>  l2_normalization
+    """x / maximum(sqrt(sum(x * x)), 1e-12)  =>  l2_normalization
 
     Lossy, since the kernel divides by no norm under 1e-6.
     """
