@@ -7,6 +7,7 @@ option that is set; or one of `_FACTS`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 from itertools import groupby, zip_longest
@@ -14,6 +15,7 @@ from typing import TypeAlias
 
 from tflite_post.analysis.kinds import bias_position, data_position
 from tflite_post.analysis.operands import ints
+from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
 from tflite_post.ir import DType, Op, Shape, Tensor
 
 MICRO_MOST_INPUTS = 10
@@ -107,6 +109,34 @@ def _broadcasts_slowly(x: Tensor, y: Tensor) -> bool:
     return len(runs) > len(set(runs))
 
 
+def _clamps(op: Op) -> bool:
+    """Whether a fused activation cuts off values that the result's type could hold."""
+    name = fused_activation(op) if op.outputs else None
+    return name is not None and stored_bounds(name, op.out) != type_range(op.out)
+
+
+def _has_power_of_two_scales(op: Op) -> bool:
+    return all(math.frexp(_scale(tensor))[0] == 0.5 for tensor in (*op.operands, *op.outputs))
+
+
+def _has_whole_exponent(op: Op) -> bool:
+    """POW multiplies out a single exponent of 1, 2, 3 and so on, with no broadcast."""
+    value = exponent.value if (exponent := _weights(op)) else None
+    if value is None or value.size != 1 or value.dtype.kind != "f":
+        return False
+    return bool(value.item() >= 1 and value.item().is_integer())
+
+
+def _has_narrow_bias(op: Op) -> bool:
+    bias = op.optional_input(bias_position(op.kind))
+    return bias is not None and bias.dtype is DType.INT32
+
+
+def _is_first_result_unread(op: Op) -> bool:
+    """The results of a new op have no readers yet, and it is not known which will get one."""
+    return any(tensor.readers for tensor in op.outputs) and not op.out.readers
+
+
 _ROLES: dict[str, Callable[[Op], Tensor | None]] = {
     "": _data,
     "w": _weights,
@@ -127,10 +157,20 @@ _FACTS: dict[str, _Test] = {
     "blockwise": lambda op: (t := _stored(op)) and t.extras.details,
     "sparse": lambda op: (t := _stored(op)) and t.extras.sparsity,
     "broadcast": _between(_weights, lambda x, y: _shape(x) != _shape(y)),
+    "mixed_shapes": lambda op: len(set(map(_shape, op.operands))) > 1,
+    "batch_broadcast": _between(_weights, lambda x, y: _shape(x)[:-2] != _shape(y)[:-2]),
     "general_broadcast": _between(_weights, _broadcasts_slowly),
     "grouped": _between(_weights, lambda x, w: _shape(x)[3:] not in (_shape(w)[3:], (), (-1,))),
     "dilated": _is_dilated,
     "bias": lambda op: op.optional_input(bias_position(op.kind)),
+    "narrow_bias": _has_narrow_bias,
+    "clamps": _clamps,
+    "power_of_two_scales": _has_power_of_two_scales,
+    "whole_exponent": _has_whole_exponent,
+    "first_result_unread": _is_first_result_unread,
+    "no_new_shape": lambda op: op.options.table and op.options.get("new_shape") is None,
+    "several_axes": lambda op: (axes := _weights(op)) and math.prod(_shape(axes)) > 1,
+    "w_matrix": lambda op: (w := _weights(op)) and len(_shape(w)) > 1,
     "two_inputs": lambda op: len(op.inputs) == 2,
     "many_inputs": lambda op: len(op.inputs) > MICRO_MOST_INPUTS,
     "magnifies": lambda op: _scale(_data(op)) * _scale(_weights(op)) >= _scale(_result(op)) > 0,

@@ -14,17 +14,68 @@ Runtime: TypeAlias = tuple[int, ...]
 
 _UNKNOWN_CONDITION = "?"
 
-# What no version tells. Earlier releases refuse these, abort, or give wrong results.
-# Each is a lower bound: 2.15 stands for some release after 2.14.
-_LATE_FORMS: dict[str, dict[str, Runtime]] = {
-    "ADD": {"rank5+general_broadcast": (2, 14, 0)},
-    "BATCH_MATMUL": {"rank5": (2, 10, 0)},
-    "DIV": {"rank6+broadcast": (2, 15, 0)},
-    "FULLY_CONNECTED": {"per_channel": (2, 10, 0), "blockwise": (2, 19, 0)},
-    "MUL": {"rank5+general_broadcast": (2, 15, 0)},
-    "SUB": {"rank6+broadcast": (2, 15, 0)},
-    "SUM": {"int8/uint8+quantized+!requantizes": (2, 14, 0)},
-    "TRANSPOSE_CONV": {"hybrid": (2, 15, 0)},
+# What no version tells, as CONDITION@RUNTIME: earlier releases refuse the form, abort, or give
+# wrong results. Found by running each release from 2.1 to 2.14, so 2.15 is only a lower bound.
+_LATE_FORMS = (
+    # Broadcasts were written for four axes, and most abort on more.
+    ("ADD", "rank5+general_broadcast@2.14 rank7+broadcast@2.15"),
+    ("MUL", "rank5+general_broadcast@2.15"),
+    ("SUB", "rank5+broadcast+quantized@2.8"),
+    ("SUB DIV MAXIMUM MINIMUM", "rank6+broadcast@2.15"),
+    ("MAXIMUM MINIMUM PRELU SOFTMAX", "rank5@2.3"),
+    ("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", "rank5+broadcast@2.15"),
+    ("FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR", "rank5+broadcast@2.15"),
+    ("POW", "rank5+broadcast+!whole_exponent@2.15"),
+    ("PRELU", "rank5+broadcast@2.4 rank5+broadcast+!float32@2.15"),
+    ("SELECT_V2", "rank5+mixed_shapes@2.10 rank6+mixed_shapes@2.15"),
+    ("SQUARED_DIFFERENCE", "rank5+broadcast@2.13 rank5+broadcast+!int8@2.15 rank7+broadcast@2.15"),
+    # Other limits on the rank.
+    ("BATCH_MATMUL", "rank5@2.10"),
+    ("SLICE STRIDED_SLICE", "rank6@2.15"),
+    ("SOFTMAX", "rank5+int16@2.15"),
+    ("UNPACK", "rank5@2.2"),
+    # Types that came without a version of their own.
+    ("ADD SUB", "int16+!power_of_two_scales@2.4"),
+    ("BATCH_MATMUL", "hybrid@2.10 int16+w_int8@2.15"),
+    ("BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND MIRROR_PAD", "bool@2.15"),
+    ("CAST", "int16/out_int16@2.5"),
+    ("CONCATENATION", "bool@2.4"),
+    ("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV", "int16@2.3 int16+w_int4@2.15"),
+    ("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV", "int16+narrow_bias@2.9"),
+    ("DENSIFY", "float16@2.4"),
+    ("DIV NEG", "int8/int16@2.15"),
+    ("DYNAMIC_UPDATE_SLICE FILL", "uint8@2.15"),
+    ("ELU", "int8@2.4"),
+    ("EMBEDDING_LOOKUP", "w_int16@2.15"),
+    ("FULLY_CONNECTED", "per_channel@2.10 blockwise@2.19"),
+    ("GELU GREATER LESS_EQUAL PRELU SUM TILE", "int16@2.15"),
+    ("LEAKY_RELU", "quantized@2.3"),
+    ("PAD PADV2", "w_int64@2.14"),
+    ("PRELU", "int8@2.3"),
+    ("QUANTIZE", "int16@2.2 out_int32@2.4 int32@2.8 int8/uint8+out_int16@2.15"),
+    ("SPLIT", "int64@2.15"),
+    ("STRIDED_SLICE", "int16@2.2"),
+    ("TRANSPOSE_CONV", "hybrid@2.15"),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", "int8@2.4"),
+    # Options and operands.
+    ("RESHAPE", "no_new_shape@2.2"),
+    ("REVERSE_V2", "several_axes@2.15"),
+    ("SQUEEZE", "!squeeze_dims@2.4"),
+    ("STRIDED_SLICE", "few_bounds@2.4"),
+    ("TRANSPOSE", "negative_axis@2.13"),
+    ("UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM", "w_matrix@2.11"),
+    # Wrong numbers. The convolutions ignored their activation, and SUM did not saturate.
+    ("CONV_2D", "int8+clamps@2.2"),
+    ("DEPTHWISE_CONV_2D", "int8+clamps@2.3"),
+    ("MEAN", "int8+requantizes+keep_dims+rank4+!rank5@2.2"),
+    ("RESIZE_BILINEAR", "int8+half_pixel_centers@2.5"),
+    ("SUM", "quantized@2.13 quantized+!requantizes@2.14"),
+    ("TRANSPOSE_CONV", "int8+!per_channel@2.5"),
+)
+# Forms that worked, broke, and work again: the first bad release, and the next good one.
+_REGRESSIONS: dict[str, dict[str, tuple[Runtime, Runtime]]] = {
+    "BATCH_MATMUL": {"adj_x+batch_broadcast": ((2, 13, 0), (2, 15, 0))},
+    "SPLIT": {"float32/int8/uint8+first_result_unread": ((2, 9, 0), (2, 13, 0))},  # on XNNPACK
 }
 _LATE_TYPES: dict[DType, Runtime] = {
     DType.UINT16: (2, 9, 0),
@@ -59,8 +110,19 @@ def _versions(kind: str) -> list[_Version]:
     return versions
 
 
+@cache
+def _late_forms(kind: str) -> list[tuple[str, Runtime]]:
+    entries = (
+        entry.split("@")
+        for kinds, forms in _LATE_FORMS
+        if kind in kinds.split()
+        for entry in forms.split()
+    )
+    return [(condition, parse_runtime(runtime)) for condition, runtime in entries]
+
+
 def required_version(op: Op) -> int:
-    """The version that a converter gives an op with these types and options."""
+    """The version that an op with these types and options needs."""
     versions = _versions(op.kind)
     if len(versions) < 2:
         return versions[0].number if versions else op.version
@@ -87,8 +149,14 @@ def needed_runtime(op: Op) -> Runtime | None:
     if releases[0] is None:
         return None
     releases += (_LATE_TYPES.get(tensor.dtype) for tensor in (*op.operands, *op.outputs))
-    releases += (since for form, since in _LATE_FORMS.get(op.kind, {}).items() if holds(form, op))
+    releases += (since for form, since in _late_forms(op.kind) if holds(form, op))
     return max(filter(None, releases))
+
+
+def broken_releases(op: Op) -> tuple[Runtime, Runtime] | None:
+    """The first release that fails on an op which earlier ones run, and the one that mends it."""
+    spans = _REGRESSIONS.get(op.kind, {}).items()
+    return next((span for form, span in spans if holds(form, op)), None)
 
 
 def oldest_runtime(model: Model) -> Runtime:

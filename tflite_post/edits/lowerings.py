@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tflite_post.analysis import kinds
-from tflite_post.analysis.features import MICRO_MOST_INPUTS
+from tflite_post.analysis.features import MICRO_MOST_INPUTS, holds
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_real, to_stored
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
@@ -115,7 +115,9 @@ def split_requantizing_relu(op: Op) -> Tensor | None:
 
 @_lowering(Fidelity.EXACT)
 def use_reshape(op: Op) -> Tensor | None:
-    view = ReshapeOrNoop.of(op) if op.kind != "RESHAPE" else None
+    if op.kind == "RESHAPE":  # a new one has no empty table of options
+        return redo(op) if holds("no_new_shape", op) else None
+    view = ReshapeOrNoop.of(op)
     return reshape(view.x, view.after) if view and can_spell(view.after) else None
 
 
