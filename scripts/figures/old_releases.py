@@ -5,6 +5,9 @@ scripts/measure old_releases [FOLDER...] --release 2.1=PYTHON... [--random COUNT
 Each PYTHON has that release of `tflite-runtime` or `tensorflow`. Every model is optimized for each
 release with `--runtime`, with and without `--lossy`, and each result that is accepted must be right
 there. Its result for the default target must be right wherever the original is.
+
+Releases round integers differently, and a deep model can magnify that. So a quantized model whose
+outputs differ is run again op by op, on LiteRT's own tensors, and counted apart if each is right.
 """
 
 import argparse
@@ -21,7 +24,9 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import tflite_post
 from tests.random_graphs import random_case
-from tflite_post.format import read
+from tflite_post.analysis.effects import is_pure
+from tflite_post.format import read, write
+from tflite_post.runtime.pieces import excerpt
 
 # This runs on Python 3.7 too. A fork serves the jobs, until a kernel aborts or it is sent None.
 SERVER = """
@@ -64,7 +69,7 @@ def serve():
         if job is None:
             send(None)
             os._exit(0)
-        signal.alarm(20)
+        signal.alarm(10)
         try:
             send(run(*job))
         except Exception as error:
@@ -82,11 +87,11 @@ while True:
     if status >> 8 == 99:
         break
     if status:
-        send("it ends with signal %d" % (status & 127))
+        send("it ends with signal %d, status %d" % (status & 127, status >> 8))
 """
 FLOAT_ERROR = 1e-3
 ROUNDED_ERROR = 0.1
-"""Shares of an output's range. Releases round integers differently, and layers add that up."""
+"""Shares of an output's largest value, in a float model and in a quantized one."""
 LACKS_KERNEL = ("custom op", "Flex", "Select TensorFlow op")
 
 
@@ -139,7 +144,8 @@ def difference(expected, found, rounds):
         allowed = (ROUNDED_ERROR if rounds else FLOAT_ERROR) * max(size, 1e-2)
         if rounds and a.dtype.kind in "iu":
             allowed = max(allowed, 2)
-        if (wrong := ~np.isclose(b, a, 0, allowed, equal_nan=True)).any():
+        # Where noise lies outside an op's domain, XNNPACK's clamps make a number of the NaN.
+        if (wrong := ~np.isclose(b, a, 0, allowed) & ~np.isnan(a)).any():
             return f"output {at} differs in {wrong.sum()} of {a.size} values"
     return None
 
@@ -156,13 +162,36 @@ def fault(litert, release, model):
 
 def first_fault(litert, release, model):
     inputs, expected = litert(model)
-    rounds = any(tensor.is_quantized for op in read(model).ops() for tensor in op.operands)
+    rounds = is_quantized(model)
     for delegated in release.kernel_sets:
         found = release.run(model, inputs, delegated)
         differences = (difference(outputs, found, rounds) for outputs in expected)
         if all(causes := [*differences]):
             return f"{'by default' if delegated else 'on the builtin kernels'}, {causes[0]}"
     return None
+
+
+def is_quantized(model):
+    return any(tensor.is_quantized for op in read(model).ops() for tensor in op.operands)
+
+
+def is_right_op_by_op(litert, release, model):
+    opened = read(model)
+    graph, inputs = opened.graphs[0], noise(model)
+    graph.set_outputs([tensor for op in graph.ops for tensor in op.outputs])
+    opened.signatures.clear()
+    if isinstance(results := litert.run(bytes(write(opened)), inputs), str):
+        return False
+    values = dict(zip([*graph.inputs, *graph.outputs], [*inputs, *results], strict=True))
+    for op in graph.ops:
+        if op.is_custom or not is_pure(op) or not values.keys() & op.operands:
+            continue
+        piece, file = excerpt([op])
+        file, feeds = bytes(file), [values[tensor] for tensor in piece.inputs]
+        answers = feeds, [[values[tensor] for tensor in op.outputs]]
+        if fault({file: answers}.get, release, file):
+            return False
+    return True
 
 
 def reference(litert, model):
@@ -188,22 +217,30 @@ def outcomes(model, options, litert, releases):
     if not answers(model)[1]:
         return
     judge = cache(partial(fault, answers))
+
+    def verdict(release, result):
+        if not answers(result)[1]:
+            return "failed", "LiteRT does not run it"
+        if not (cause := judge(release, result)):
+            return "right", None
+        if any(words in cause for words in LACKS_KERNEL):
+            return "need custom ops", None
+        may_be_rounding = "differs in" in cause and is_quantized(result)
+        if may_be_rounding and is_right_op_by_op(litert, release, result):
+            return "right op by op", None
+        return "failed", cause
+
     default = optimized(model, **options)
     for name, release in releases.items():
-        if default and not judge(release, model):
-            cause = judge(release, default)
-            yield name, "default target", "failed" if cause else "right", cause
+        runs = not judge(release, model)
+        if runs and default:
+            yield name, "default target", *verdict(release, default)
         for lossy in (False, True):
             request = "--runtime" + " --lossy" * lossy
-            result = optimized(model, **options | {"runtime": name, "lossy": lossy})
-            if result is None:
-                yield name, request, "refused" if judge(release, model) else "refused, runs", None
-            elif not answers(result)[1]:
-                yield name, request, "failed", "LiteRT does not run it"
-            elif (cause := judge(release, result)) and any(w in cause for w in LACKS_KERNEL):
-                yield name, request, "needs custom ops", None
+            if result := optimized(model, **options | {"runtime": name, "lossy": lossy}):
+                yield name, request, *verdict(release, result)
             else:
-                yield name, request, "failed" if cause else "right", cause
+                yield name, request, "refused though right on noise" if runs else "refused", None
 
 
 def cases(arguments):

@@ -16,7 +16,7 @@ from typing import TypeAlias
 from tflite_post.analysis.kinds import bias_position, data_position
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
-from tflite_post.ir import DType, Op, Shape, Tensor
+from tflite_post.ir import DType, Op, Padding, Shape, Tensor
 
 MICRO_MOST_INPUTS = 10
 _Test: TypeAlias = Callable[[Op], object]
@@ -133,8 +133,21 @@ def _has_narrow_bias(op: Op) -> bool:
 
 
 def _is_first_result_unread(op: Op) -> bool:
-    """The results of a new op have no readers yet, and it is not known which will get one."""
-    return any(tensor.readers for tensor in op.outputs) and not op.out.readers
+    """Of two or four, which XNNPACK takes. A new op's results have no readers yet."""
+    is_linked = any(tensor.readers for tensor in op.outputs)
+    return len(op.outputs) in (2, 4) and is_linked and not op.out.readers
+
+
+def _pads_and_skips(op: Op) -> bool:
+    """Whether a convolution with SAME padding, and not 1x1, may stop short of its input's end."""
+    x, weights = _data(op), _weights(op)
+    if not (x and weights and op.options.get("padding") == Padding.SAME):
+        return False
+    kernel, strides = _shape(weights)[1:3], (op.options["stride_h"], op.options["stride_w"])
+    axes = zip(_shape(x)[1:3], kernel, strides, strict=False)
+    return kernel != (1, 1) and any(
+        stride > taps and (size == -1 or (size - 1) % stride >= taps) for size, taps, stride in axes
+    )
 
 
 _ROLES: dict[str, Callable[[Op], Tensor | None]] = {
@@ -167,6 +180,7 @@ _FACTS: dict[str, _Test] = {
     "clamps": _clamps,
     "power_of_two_scales": _has_power_of_two_scales,
     "whole_exponent": _has_whole_exponent,
+    "pads_and_skips": _pads_and_skips,
     "first_result_unread": _is_first_result_unread,
     "no_new_shape": lambda op: op.options.table and op.options.get("new_shape") is None,
     "several_axes": lambda op: (axes := _weights(op)) and math.prod(_shape(axes)) > 1,

@@ -31,7 +31,7 @@ _LATE_FORMS = (
     ("SQUARED_DIFFERENCE", "rank5+broadcast@2.13 rank5+broadcast+!int8@2.15 rank7+broadcast@2.15"),
     # Other limits on the rank.
     ("BATCH_MATMUL", "rank5@2.10"),
-    ("SLICE STRIDED_SLICE", "rank6@2.15"),
+    ("PAD PADV2 SLICE STRIDED_SLICE", "rank6@2.15"),
     ("SOFTMAX", "rank5+int16@2.15"),
     ("UNPACK", "rank5@2.2"),
     # Types that came without a version of their own.
@@ -41,7 +41,7 @@ _LATE_FORMS = (
     ("CAST", "int16/out_int16@2.5"),
     ("CONCATENATION", "bool@2.4"),
     ("CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV", "int16@2.3 int16+w_int4@2.15"),
-    ("CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV", "int16+narrow_bias@2.9"),
+    ("CONV_2D FULLY_CONNECTED TRANSPOSE_CONV", "int16+narrow_bias@2.9"),
     ("DENSIFY", "float16@2.4"),
     ("DIV NEG", "int8/int16@2.15"),
     ("DYNAMIC_UPDATE_SLICE FILL", "uint8@2.15"),
@@ -67,16 +67,21 @@ _LATE_FORMS = (
     # Wrong numbers. The convolutions ignored their activation, and SUM did not saturate.
     ("CONV_2D", "int8+clamps@2.2"),
     ("DEPTHWISE_CONV_2D", "int8+clamps@2.3"),
+    ("FULLY_CONNECTED", "int16+keep_num_dims@2.8 int16+keep_num_dims+per_channel@2.15"),
     ("MEAN", "int8+requantizes+keep_dims+rank4+!rank5@2.2"),
     ("RESIZE_BILINEAR", "int8+half_pixel_centers@2.5"),
     ("SUM", "quantized@2.13 quantized+!requantizes@2.14"),
-    ("TRANSPOSE_CONV", "int8+!per_channel@2.5"),
+    ("TRANSPOSE_CONV", "int8/int16+!per_channel@2.5"),
 )
-# Forms that worked, broke, and work again: the first bad release, and the next good one.
-_REGRESSIONS: dict[str, dict[str, tuple[Runtime, Runtime]]] = {
-    "BATCH_MATMUL": {"adj_x+batch_broadcast": ((2, 13, 0), (2, 15, 0))},
-    "SPLIT": {"float32/int8/uint8+first_result_unread": ((2, 9, 0), (2, 13, 0))},  # on XNNPACK
-}
+# Forms that worked and then broke: kinds, condition, the first bad release and the next good one.
+# All but the first are faults of XNNPACK, which those releases use by default.
+_REGRESSIONS = (
+    ("BATCH_MATMUL", "adj_x+batch_broadcast", "2.13", "2.15"),
+    ("CONV_2D DEPTHWISE_CONV_2D", "float32+!hybrid+pads_and_skips", "2.8", "2.15"),
+    ("CONV_2D DEPTHWISE_CONV_2D", "int8/uint8+pads_and_skips", "2.12", "2.13"),
+    ("SPLIT", "float32+first_result_unread", "2.9", "2.13"),
+    ("SPLIT", "int8/uint8+first_result_unread", "2.12", "2.13"),
+)
 _LATE_TYPES: dict[DType, Runtime] = {
     DType.UINT16: (2, 9, 0),
     DType.INT4: (2, 11, 0),
@@ -155,8 +160,10 @@ def needed_runtime(op: Op) -> Runtime | None:
 
 def broken_releases(op: Op) -> tuple[Runtime, Runtime] | None:
     """The first release that fails on an op which earlier ones run, and the one that mends it."""
-    spans = _REGRESSIONS.get(op.kind, {}).items()
-    return next((span for form, span in spans if holds(form, op)), None)
+    for kinds, condition, broken, mended in _REGRESSIONS:
+        if op.kind in kinds.split() and holds(condition, op):
+            return parse_runtime(broken), parse_runtime(mended)
+    return None
 
 
 def oldest_runtime(model: Model) -> Runtime:
