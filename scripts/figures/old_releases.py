@@ -121,10 +121,12 @@ class Release:
         return [np.frombuffer(data, dtype).reshape(shape) for dtype, shape, data in answer]
 
 
-def noise(model):
+def noise(model, dynamic_size=None):
     random, inputs = np.random.default_rng(0), []
     for tensor in read(model).graphs[0].inputs:
         dtype, shape = tensor.dtype.numpy, tensor.stored_shape
+        if dynamic_size and tensor.shape:
+            shape = [dynamic_size if size == -1 else size for size in tensor.shape]
         if dtype.kind == "f":
             inputs.append(np.asarray(random.standard_normal(shape), dtype))
         else:  # wide integers may be indexes
@@ -175,9 +177,9 @@ def is_quantized(model):
     return any(tensor.is_quantized for op in read(model).ops() for tensor in op.operands)
 
 
-def is_right_op_by_op(litert, release, model):
+def is_right_op_by_op(litert, release, model, inputs):
     opened = read(model)
-    graph, inputs = opened.graphs[0], noise(model)
+    graph = opened.graphs[0]
     graph.set_outputs([tensor for op in graph.ops for tensor in op.outputs])
     opened.signatures.clear()
     if isinstance(results := litert.run(bytes(write(opened)), inputs), str):
@@ -196,12 +198,16 @@ def is_right_op_by_op(litert, release, model):
 
 def reference(litert, model):
     """Inputs, and the outputs of each of LiteRT's kernel sets that runs the model."""
-    try:
-        inputs = noise(model)
-    except (TypeError, ValueError):  # strings
-        return [], []
-    runs = (litert.run(model, inputs, delegated) for delegated in litert.kernel_sets)
-    return inputs, [outputs for outputs in runs if not isinstance(outputs, str)]
+    for dynamic_size in (None, 6):  # the stored size of 1 may leave nothing of an image
+        try:
+            inputs = noise(model, dynamic_size)
+        except (TypeError, ValueError):  # strings
+            return [], []
+        runs = (litert.run(model, inputs, delegated) for delegated in litert.kernel_sets)
+        expected = [outputs for outputs in runs if not isinstance(outputs, str)]
+        if all(value.size for outputs in expected for value in outputs):
+            break
+    return inputs, expected
 
 
 def optimized(model, **options):
@@ -215,6 +221,7 @@ def outcomes(model, options, litert, releases):
     """For each release and request, how it went, with the cause of a failure."""
     answers = cache(partial(reference, litert))
     if not answers(model)[1]:
+        yield "LiteRT", "originals", "do not run on noise", None
         return
     judge = cache(partial(fault, answers))
 
@@ -226,7 +233,7 @@ def outcomes(model, options, litert, releases):
         if any(words in cause for words in LACKS_KERNEL):
             return "need custom ops", None
         may_be_rounding = "differs in" in cause and is_quantized(result)
-        if may_be_rounding and is_right_op_by_op(litert, release, result):
+        if may_be_rounding and is_right_op_by_op(litert, release, result, answers(result)[0]):
             return "right op by op", None
         return "failed", cause
 

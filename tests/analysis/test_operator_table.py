@@ -121,7 +121,11 @@ def test_required_version_is_that_of_the_converter():
         next(model.ops()).version = 0
         jobs.append((str(library), bytes(write(model))))
     versions = zip(valid(), isolated(converter_version, jobs), strict=True)
-    assert not [(str(e), v) for (e, built, _), v in versions if required_version(built.op) != v]
+    differing = [(built.op, v) for (_, built, _), v in versions if required_version(built.op) != v]
+    # It takes the unset `quantized_bias_type` of an int16 layer for float32, and so for set.
+    assert {(op.kind, v) for op, v in differing} == {("CONV_2D", 8), ("FULLY_CONNECTED", 11)}
+    for op, _ in differing:
+        assert holds("int16+w_int8+!quantized_bias_type", op)
 
 
 @pytest.mark.parametrize(

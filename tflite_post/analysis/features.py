@@ -13,7 +13,7 @@ from functools import cache
 from itertools import groupby, zip_longest
 from typing import TypeAlias
 
-from tflite_post.analysis.kinds import bias_position, data_position
+from tflite_post.analysis.kinds import ACTIVATED, bias_position, data_position
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
 from tflite_post.ir import DType, Op, Padding, Shape, Tensor
@@ -109,9 +109,13 @@ def _broadcasts_slowly(x: Tensor, y: Tensor) -> bool:
     return len(runs) > len(set(runs))
 
 
+def _activation(op: Op) -> str | None:
+    return fused_activation(op) if op.outputs and op.kind in ACTIVATED else None
+
+
 def _clamps(op: Op) -> bool:
     """Whether a fused activation cuts off values that the result's type could hold."""
-    name = fused_activation(op) if op.outputs else None
+    name = _activation(op)
     return name is not None and stored_bounds(name, op.out) != type_range(op.out)
 
 
@@ -178,6 +182,7 @@ _FACTS: dict[str, _Test] = {
     "bias": lambda op: op.optional_input(bias_position(op.kind)),
     "narrow_bias": _has_narrow_bias,
     "clamps": _clamps,
+    "relu_n1_to_1": lambda op: _activation(op) == "RELU_N1_TO_1",
     "power_of_two_scales": _has_power_of_two_scales,
     "whole_exponent": _has_whole_exponent,
     "pads_and_skips": _pads_and_skips,

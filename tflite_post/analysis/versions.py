@@ -58,6 +58,7 @@ _LATE_FORMS = (
     ("TRANSPOSE_CONV", "hybrid@2.15"),
     ("UNIDIRECTIONAL_SEQUENCE_LSTM", "int8@2.4"),
     # Options and operands.
+    ("FULLY_CONNECTED", "hybrid+relu_n1_to_1@2.2"),
     ("RESHAPE", "no_new_shape@2.2"),
     ("REVERSE_V2", "several_axes@2.15"),
     ("SQUEEZE", "!squeeze_dims@2.4"),
