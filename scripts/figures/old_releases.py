@@ -180,7 +180,7 @@ def is_quantized(model):
 def is_right_op_by_op(litert, release, model, inputs):
     opened = read(model)
     graph = opened.graphs[0]
-    graph.set_outputs([tensor for op in graph.ops for tensor in op.outputs])
+    graph.set_outputs([t for op in graph.ops for t in op.outputs if t.dtype.is_plain])
     opened.signatures.clear()
     if isinstance(results := litert.run(bytes(write(opened)), inputs), str):
         return False
