@@ -69,7 +69,7 @@ def serve():
         if job is None:
             send(None)
             os._exit(0)
-        signal.alarm(10)
+        signal.alarm(int(sys.argv[1]))
         try:
             send(run(*job))
         except Exception as error:
@@ -98,9 +98,9 @@ LACKS_KERNEL = ("custom op", "Flex", "Select TensorFlow op")
 class Release:
     """An interpreter in a process of its own."""
 
-    def __init__(self, python):
+    def __init__(self, python, seconds=120):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen([python, "-c", SERVER], cwd="/", **pipes)
+        self.process = subprocess.Popen([python, "-c", SERVER, str(seconds)], cwd="/", **pipes)
         has_delegate = pickle.load(self.process.stdout)
         self.kernel_sets = (False, True) if has_delegate else (False,)
 
@@ -269,7 +269,7 @@ def main():
 
     pairs = (text.split("=", 1) for text in arguments.release)
     releases = {name: Release(python) for name, python in pairs}
-    litert, counts = Release(sys.executable), {}
+    litert, counts = Release(sys.executable, seconds=10), {}  # some loops never end on noise
     for group, label, model, options in cases(arguments):
         for name, request, outcome, cause in outcomes(model, options, litert, releases):
             counts.setdefault((group, name, request), Counter())[outcome] += 1
