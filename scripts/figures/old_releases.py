@@ -126,7 +126,7 @@ def noise(model, dynamic_size=None):
     for tensor in read(model).graphs[0].inputs:
         dtype, shape = tensor.dtype.numpy, tensor.stored_shape
         if dynamic_size and tensor.shape:
-            shape = [dynamic_size if size == -1 else size for size in tensor.shape]
+            shape = [*shape[:1], *(dynamic_size if n == -1 else n for n in tensor.shape[1:])]
         if dtype.kind == "f":
             inputs.append(np.asarray(random.standard_normal(shape), dtype))
         else:  # wide integers may be indexes
@@ -198,14 +198,14 @@ def is_right_op_by_op(litert, release, model, inputs):
 
 def reference(litert, model):
     """Inputs, and the outputs of each of LiteRT's kernel sets that runs the model."""
-    for dynamic_size in (None, 6):  # the stored size of 1 may leave nothing of an image
+    for dynamic_size in (6, None):  # the stored size of 1 may be smaller than a window
         try:
             inputs = noise(model, dynamic_size)
         except (TypeError, ValueError):  # strings
             return [], []
         runs = (litert.run(model, inputs, delegated) for delegated in litert.kernel_sets)
         expected = [outputs for outputs in runs if not isinstance(outputs, str)]
-        if all(value.size for outputs in expected for value in outputs):
+        if expected and all(value.size for outputs in expected for value in outputs):
             break
     return inputs, expected
 
