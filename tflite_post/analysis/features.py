@@ -7,14 +7,16 @@ option that is set; or one of `_FACTS`.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 from itertools import groupby, zip_longest
 from typing import TypeAlias
 
-from tflite_post.analysis.kinds import bias_position, data_position
+from tflite_post.analysis.kinds import ACTIVATED, bias_position, data_position
 from tflite_post.analysis.operands import ints
-from tflite_post.ir import DType, Op, Shape, Tensor
+from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
+from tflite_post.ir import DType, Op, Padding, Shape, Tensor
 
 MICRO_MOST_INPUTS = 10
 _Test: TypeAlias = Callable[[Op], object]
@@ -107,6 +109,51 @@ def _broadcasts_slowly(x: Tensor, y: Tensor) -> bool:
     return len(runs) > len(set(runs))
 
 
+def _activation(op: Op) -> str | None:
+    return fused_activation(op) if op.outputs and op.kind in ACTIVATED else None
+
+
+def _clamps(op: Op) -> bool:
+    """Whether a fused activation cuts off values that the result's type could hold."""
+    name = _activation(op)
+    return name is not None and stored_bounds(name, op.out) != type_range(op.out)
+
+
+def _has_power_of_two_scales(op: Op) -> bool:
+    return all(math.frexp(_scale(tensor))[0] == 0.5 for tensor in (*op.operands, *op.outputs))
+
+
+def _has_whole_exponent(op: Op) -> bool:
+    """POW multiplies out a single exponent of 1, 2, 3 and so on, with no broadcast."""
+    value = exponent.value if (exponent := _weights(op)) else None
+    if value is None or value.size != 1 or value.dtype.kind != "f":
+        return False
+    return bool(value.item() >= 1 and value.item().is_integer())
+
+
+def _has_narrow_bias(op: Op) -> bool:
+    bias = op.optional_input(bias_position(op.kind))
+    return bias is not None and bias.dtype is DType.INT32
+
+
+def _is_first_result_unread(op: Op) -> bool:
+    """Of two or four, which XNNPACK takes. A new op's results have no readers yet."""
+    is_linked = any(tensor.readers for tensor in op.outputs)
+    return len(op.outputs) in (2, 4) and is_linked and not op.out.readers
+
+
+def _pads_and_skips(op: Op) -> bool:
+    """Whether a convolution with SAME padding, and not 1x1, may stop short of its input's end."""
+    x, weights = _data(op), _weights(op)
+    if not (x and weights and op.options.get("padding") == Padding.SAME):
+        return False
+    kernel, strides = _shape(weights)[1:3], (op.options["stride_h"], op.options["stride_w"])
+    axes = zip(_shape(x)[1:3], kernel, strides, strict=False)
+    return kernel != (1, 1) and any(
+        stride > taps and (size == -1 or (size - 1) % stride >= taps) for size, taps, stride in axes
+    )
+
+
 _ROLES: dict[str, Callable[[Op], Tensor | None]] = {
     "": _data,
     "w": _weights,
@@ -127,10 +174,22 @@ _FACTS: dict[str, _Test] = {
     "blockwise": lambda op: (t := _stored(op)) and t.extras.details,
     "sparse": lambda op: (t := _stored(op)) and t.extras.sparsity,
     "broadcast": _between(_weights, lambda x, y: _shape(x) != _shape(y)),
+    "mixed_shapes": lambda op: len(set(map(_shape, op.operands))) > 1,
+    "batch_broadcast": _between(_weights, lambda x, y: _shape(x)[:-2] != _shape(y)[:-2]),
     "general_broadcast": _between(_weights, _broadcasts_slowly),
     "grouped": _between(_weights, lambda x, w: _shape(x)[3:] not in (_shape(w)[3:], (), (-1,))),
     "dilated": _is_dilated,
     "bias": lambda op: op.optional_input(bias_position(op.kind)),
+    "narrow_bias": _has_narrow_bias,
+    "clamps": _clamps,
+    "relu_n1_to_1": lambda op: _activation(op) == "RELU_N1_TO_1",
+    "power_of_two_scales": _has_power_of_two_scales,
+    "whole_exponent": _has_whole_exponent,
+    "pads_and_skips": _pads_and_skips,
+    "first_result_unread": _is_first_result_unread,
+    "no_new_shape": lambda op: op.options.table and op.options.get("new_shape") is None,
+    "several_axes": lambda op: (axes := _weights(op)) and math.prod(_shape(axes)) > 1,
+    "w_matrix": lambda op: (w := _weights(op)) and len(_shape(w)) > 1,
     "two_inputs": lambda op: len(op.inputs) == 2,
     "many_inputs": lambda op: len(op.inputs) > MICRO_MOST_INPUTS,
     "magnifies": lambda op: _scale(_data(op)) * _scale(_weights(op)) >= _scale(_result(op)) > 0,
