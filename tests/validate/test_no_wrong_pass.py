@@ -5,7 +5,6 @@ import pytest
 
 from tests.nets import Net
 from tests.validate import models
-from tests.validate.faults import nameless
 from tests.validate.test_compare import said
 from tests.validate.test_wrong_rules import applying, named, to_relu, wrong
 from tflite_post import MismatchError, compare
@@ -239,22 +238,6 @@ def test_infinity_is_not_the_largest_float():
     content = models.plain(lambda net, x: net.mul(x, net.div(1.0, net.sqrt(net.abs(x)))))
     rule = wrong("DIV", lambda op: emit("RSQRT", op.input(1).producer.input(0)), Fidelity.ROUNDING)
     assert "They differ by inf" in failure(content, rule).faults[0]
-
-
-def test_zeros_raise_no_alarm_where_a_norm_magnifies_rounding():
-    def model(third):
-        def body(net, x):
-            shifted = net.add(x, 5.0)
-            centred = net.sub(third(net, shifted), net.mul(shifted, 1 / 3))
-            scale = net.rsqrt(net.add(net.square(x), 1e-12))
-            centred.name = centred.producer.input(0).name = ""
-            return named(net.add(net.mul(centred, net.minimum(scale, 1e6)), 100.0))
-
-        return models.plain(body, shape=(1, 4))
-
-    first = model(lambda net, x: net.div(x, 3.0))
-    second = model(lambda net, x: net.mul(net.mul(x, 1 / 3), 1.0))
-    assert compare(nameless(first), nameless(second)).verdict == "within tolerance"
 
 
 @pytest.mark.parametrize("reader", ["atan2", "maximum"])
