@@ -193,6 +193,13 @@ def without_devices():
         yield
 
 
+def pinned_inputs(net):
+    """The option that lets only the sizes change which the model calls dynamic."""
+    return {
+        "input_shape": {t.name: t.shape for t in net.graph.inputs if t.shape and 0 not in t.shape}
+    }
+
+
 def optimized(net, *outputs, inputs=None, pinned=True, devices=True, **options):
     """Checked by the product, by a plain interpreter, and for having nothing left to do.
 
@@ -202,9 +209,8 @@ def optimized(net, *outputs, inputs=None, pinned=True, devices=True, **options):
         with without_devices():
             return optimized(net, *outputs, inputs=inputs, pinned=pinned, **options)
     original = net.bytes(*outputs)
-    static = {t.name: t.shape for t in net.graph.inputs if t.shape and 0 not in t.shape}
-    if pinned and static and "batch" not in options:
-        options.setdefault("input_shape", static)
+    if pinned and "batch" not in options:
+        options = pinned_inputs(net) | options
     result = tflite_post.optimize(original, explain=True, **options)
     assert result.report.check.verdict in ("identical", "within tolerance"), result.report
     oracle.assert_same_outputs(original, result, result.report.fidelity, inputs)

@@ -8,7 +8,7 @@ from flatbuffers import flexbuffers
 
 import tflite_post
 from tests import oracle
-from tests.nets import Net
+from tests.nets import Net, pinned_inputs, without_devices
 from tflite_post.analysis.flex import EQUIVALENTS, PREFIX
 from tflite_post.ir import Buffer, Declared, DType, Op, Quant, Tensor
 from tflite_post.runtime.flex_kernels import KERNELS
@@ -54,7 +54,9 @@ class FlexNet(Net):
 
     def checked(self, *outputs, target="litert", **options):
         """The result. Where no Flex op is left, LiteRT has computed what TensorFlow does."""
-        result = tflite_post.optimize(self.bytes(*outputs), target=target, explain=True, **options)
+        with without_devices():
+            model, options = self.bytes(*outputs), pinned_inputs(self) | options
+            result = tflite_post.optimize(model, target=target, explain=True, **options)
         if "Flex" not in ops(result):
             found = oracle.run(result, [self.values[tensor] for tensor in self.graph.inputs])
             for value, tensor in zip(found, outputs, strict=True):
@@ -266,8 +268,8 @@ REFUSALS = [
     (lambda n: n.flex("BiasAdd", n.data(1, 2, 2, 2), n.data(2), data_format="NCHW"), "not last"),
     (lambda n: n.flex("ConcatV2", n.data(2), n.data(2), computed(n, 0)), "its axis is computed"),
     (lambda n: n.flex("Reshape", n.data(4), computed(n, [2, 2], np.int64)), "no computed int64"),
-    (lambda n: n.flex("AddV2", n.data(2), floats(0, -np.inf)), "make an infinity finite"),
-    (lambda n: n.flex("RealDiv", n.data(2), floats(0, 1)), "make an infinity finite"),
+    (lambda n: n.flex("AddV2", n.data(2), floats(0, -np.inf)), "a NaN or an infinity can arise"),
+    (lambda n: n.flex("RealDiv", n.data(2), floats(0, 1)), "a NaN or an infinity can arise"),
     (lambda n: n.flex("Sum", n.data(2, 0), 1), "empty tensors"),
     (lambda n: n.flex("StridedSlice", n.data(3), wide(1), wide(3), wide(HUGE)), "in 32 bits"),
     (

@@ -204,13 +204,13 @@ def _check(
     a: Image, b: Image, options: CheckOptions, lineages: list[Lineage] | None, fidelity: Fidelity
 ) -> Comparison:
     samples = None if options.data is None else load_samples(options.data)
-    if a is b:
+    is_for_micro = isinstance(options, Options) and options.target == "micro"
+    if a is b and not is_for_micro:
         outcome = Check()
         outcome.checked.append("The result is the original, byte for byte.")
         return Comparison(outcome)
     with a.shared() as first, b.shared() as second:
         settings = options.limits, samples, options.interpreter, options.timeout
-        is_for_micro = isinstance(options, Options) and options.target == "micro"
         return Comparison(check(Job(first, second, lineages, fidelity, *settings, is_for_micro)))
 
 

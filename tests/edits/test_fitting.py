@@ -176,7 +176,9 @@ def test_an_op_outside_the_target_is_lowered_for_good(name):
 
 
 def test_every_lowering_has_a_case():
-    assert {step.__name__ for step in LOWERINGS} <= {case[2] for case in LOWERED.values()}
+    """Those for a vendor's kernels are run on them, in tests/devices."""
+    names = {step.__name__ for step in LOWERINGS if "vendor" not in step.__module__}
+    assert names <= {case[2] for case in LOWERED.values()}
 
 
 def test_weights_are_rounded_no_more_often_than_needed():

@@ -6,19 +6,19 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import tflite_post
-from tests.nets import Net, encoding
+from tests.nets import Net, encoding, without_devices
 from tests.validate import models
 from tflite_post.ir import Declared, DType
 from tflite_post.rewrite import Fidelity, Proposal, emit, graph_pass
 
 
 def wrong(kind, replace, fidelity=Fidelity.EXACT):
-    """A rule that puts `replace(op)` in place of each op of a kind."""
+    """A rule that puts `replace(op)` in place of each op of a kind, and gets past the guards."""
 
     @graph_pass(fidelity)
     def blunder(graph):
         for op in [op for op in graph.ops if op.kind == kind]:
-            yield Proposal(op, {op.out: replace(op)})
+            yield Proposal(op, {op.out: replace(op)}, keeps_arithmetic=True)
 
     return blunder
 
@@ -33,7 +33,10 @@ def with_ballast(content):
 
 
 def applying(content, rule, **options):
-    result = tflite_post.optimize(with_ballast(content), rules=[rule], target="litert", **options)
+    with without_devices():
+        result = tflite_post.optimize(
+            with_ballast(content), rules=[rule], target="litert", **options
+        )
     assert result.report.fired, result.report
     return result
 

@@ -173,7 +173,7 @@ _FACTS: dict[str, _Test] = {
     "per_channel": lambda op: (t := _stored(op)) and t.quant and t.quant.per_channel,
     "blockwise": lambda op: (t := _stored(op)) and t.extras.details,
     "sparse": lambda op: (t := _stored(op)) and t.extras.sparsity,
-    "broadcast": _between(_weights, lambda x, y: _shape(x) != _shape(y)),
+    "broadcast": _between(_weights, lambda x, y: (x.shape, x.sizes) != (y.shape, y.sizes)),
     "mixed_shapes": lambda op: len(set(map(_shape, op.operands))) > 1,
     "batch_broadcast": _between(_weights, lambda x, y: _shape(x)[:-2] != _shape(y)[:-2]),
     "general_broadcast": _between(_weights, _broadcasts_slowly),
