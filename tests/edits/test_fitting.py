@@ -127,10 +127,10 @@ LOWERED = {
         "RESHAPE TILE SUB",
     ),
     "wide constant": (
-        model(lambda n, x: n.maximum(x, n.normal(4)), "float32", FIVE_AXES),
+        model(lambda n, x: n.squared_difference(x, n.normal(4)), "float32", FIVE_AXES),
         runtime("2.2"),
         "make_broadcast_explicit",
-        "MAXIMUM",
+        "SQUARED_DIFFERENCE",
     ),
     "tile": (
         model(lambda n, x: n.tile(x, [1, 2, 1, 3])),
@@ -143,6 +143,12 @@ LOWERED = {
         MICRO,
         "nest_concatenation",
         "CONCATENATION CONCATENATION",
+    ),
+    "unread half": (
+        model(lambda n, x: n.split(3, x, outputs=2, num_splits=2)[1]),
+        runtime("2.10"),
+        "use_split_v",
+        "SPLIT_V",
     ),
     "select": (model(select), MICRO, "swap_select", "SELECT_V2"),
     "keep_num_dims": (
@@ -304,6 +310,7 @@ def test_a_lossy_step_that_fails_the_check_names_a_way_out_that_works():
     assert tflite_post.optimize(original, **MICRO, **LOSSY, rtol=0.5).report.check
 
 
+@pytest.mark.usefixtures("no_devices")
 def test_the_rules_may_use_what_a_lowering_has_made_portable():
     net = Net("int8", (1, 4))
     y = net.mul(net.x, [[1], [-1]])
@@ -321,7 +328,7 @@ def test_the_rules_may_use_what_a_lowering_has_made_portable():
         (lambda n, x: n.add(x, [1, 2, 3, 4]), "int32", "2.14.0"),
         (lambda n, x: n.batch_matmul(x, x, adj_y=True), "float32", "2.10.0"),
         (lambda n, x: n.sum(x, [1]), "int8", "2.14.0"),
-        (lambda n, x: n.sum(x, [1], like=encoding("int8", 0.2)), "int8", "1.15.0"),
+        (lambda n, x: n.sum(x, [1], like=encoding("int8", 0.2)), "int8", "2.13.0"),
         (lambda n, x: n.reshape(x, [-1]), "int4", "2.11.0"),
     ],
 )

@@ -1,7 +1,7 @@
 """Dilated convolutions that are spelled with batches."""
 
 import tflite_post
-from tests.nets import Net
+from tests.nets import Net, pinned_inputs
 from tests.rules.moves import (
     INT32,
     assert_declines,
@@ -152,9 +152,8 @@ def test_declines(row):
 
 def reasons(net, y):
     """For a model that does not run on every input, or in every runtime."""
-    pinned = {net.x.name: net.x.shape}
     report = tflite_post.optimize(
-        net.bytes(y), input_shape=pinned, no_validate=True, explain=True
+        net.bytes(y), no_validate=True, explain=True, **pinned_inputs(net)
     ).report
     return [reason for _, _, reason in report.declined]
 

@@ -168,7 +168,8 @@ class Fitter:
         if graph in op.out.readers and not _ops_between(op, value):
             value = _copy(value)  # an output needs an op of its own
         new_ops = _ops_between(op, value)
-        change = Change(graph, Proposal(op, {op.out: value}))
+        values = value.producer.outputs if value.producer and len(op.outputs) > 1 else [value]
+        change = Change(graph, Proposal(op, dict(zip(op.outputs, values, strict=True))))
         change.commit()
         self.log.record(lowering.__name__, fidelity, graph, change.old_ops)
         for new in new_ops:

@@ -17,7 +17,7 @@ from tflite_post.analysis.quantization import to_real, to_stored
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
 from tflite_post.ir import Activation, Array, DType, Op, Quant, Tensor, is_static
 from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, reshape
-from tflite_post.rewrite.build import can_spell
+from tflite_post.rewrite.build import can_spell, emit_many
 from tflite_post.rules.weights import channel_norms, new_bias, real_bias
 from tflite_post.runtime import pieces, sandbox
 from tflite_post.targets.target import broadcasts
@@ -176,6 +176,16 @@ def nest_concatenation(op: Op) -> Tensor | None:
 
 def _joined(parts: list[Tensor], axis: int) -> Tensor:
     return emit("CONCATENATION", *parts, axis=axis) if len(parts) > 1 else parts[0]
+
+
+@_lowering(Fidelity.EXACT)
+def use_split_v(op: Op) -> Tensor | None:
+    """XNNPACK leaves SPLIT_V to the builtin kernel. The new op stands for all the results."""
+    axes = ints(op.input(0)) if op.kind == "SPLIT" else None
+    if not axes or not op.out.shape or (size := op.out.shape[axes[0]]) == -1:
+        return None
+    count = len(op.outputs)
+    return emit_many(count, "SPLIT_V", op.input(1), [size] * count, axes[0], num_splits=count)[0]
 
 
 @_lowering(Fidelity.EXACT)

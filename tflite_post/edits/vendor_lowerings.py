@@ -89,7 +89,7 @@ def compare_with_zero(op: Op) -> Tensor | None:
 @_lowering(Fidelity.EXACT)
 def pad_explicitly(op: Op) -> Tensor | None:
     conv = Convolution.of(op) if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") else None
-    if not conv or not conv.pads or not conv.x.is_quantized or -1 in (conv.x.shape or ())[1:]:
+    if not conv or not conv.pads or -1 in (conv.x.shape or ())[1:]:
         return None
     padded = emit("PAD", conv.x, [(0, 0), *same_amounts(op), (0, 0)])
     return redo(op, {0: padded}, padding=Padding.VALID.value)

@@ -165,7 +165,12 @@ class _Upsampled(Layer):
 
     def needs(self, rows: Rows) -> Rows:
         start, stop = rows.start - self.above, rows.stop + self.below
-        return Rows(max(start // self.factor, 0), min(-(-stop // self.factor), self.height))
+        rows = Rows(max(start // self.factor, 0), min(-(-stop // self.factor), self.height))
+        if self.op.kind != "TRANSPOSE_CONV" or not rows.height % 2:
+            return rows
+        # LiteRT's GPU accelerator gets an odd number of rows wrong.
+        is_last = rows.stop == self.height
+        return Rows(max(rows.start - is_last, 0), rows.stop + (not is_last))
 
     def gives(self, rows: Rows) -> Rows:
         return Rows(*(end * self.factor for end in self.needs(rows)))

@@ -121,7 +121,10 @@ def _require_shapes(builtin: Op, equivalent: flex.Equivalent) -> None:
     is_flat = len(set(shapes)) == 1 and is_static(shapes[0])
     if not (is_flat and kind in kinds.BINARY):
         require(max(map(len, shapes)) <= most, f"{kind} takes {most} axes at most")
-    require(not any(0 in shape for shape in shapes), "kernels disagree on empty tensors")
+    require(
+        not any(0 in tensor.sizes for tensor in builtin.operands),
+        "kernels disagree on empty tensors",
+    )
     if kind == "ATAN2":
         require(is_flat, "ATAN2 does not broadcast")
     if kind == "RESHAPE":

@@ -194,11 +194,13 @@ def _splits_that_meet(graph: Graph) -> Iterator[Hashable]:
     """Elementwise ops on two parts of one split, of which one comes straight from it.
 
     Which of these go wrong depends on the ops in between, so those are part of the description.
+    The exact condition is not known, so a new split counts too.
     """
     paths: dict[Tensor, tuple[Op, tuple[str, ...]]] = {}
     for op in graph.ops:
         if op.kind in _SPLITS:
             paths.update(dict.fromkeys(op.outputs, (op, ())))
+            yield None
         elif paths and op.outputs and (op.kind in kinds.ELEMENTWISE or op.kind == "RESHAPE"):
             parts = [paths[tensor] for tensor in dict.fromkeys(op.operands) if tensor in paths]
             if not parts:
@@ -260,7 +262,7 @@ ACCELERATOR = Device(
         Limit(FALLBACK, "PRELU", _has_odd_slopes, "with these slopes"),
     ],
     [
-        GraphLimit(_splits_that_meet, "LiteRT's GPU accelerator would mix up the parts of a split"),
+        GraphLimit(_splits_that_meet, "LiteRT's GPU accelerator could mix up the parts of a split"),
         _LOSES_OUTPUT,
     ],
     has_one_partition=True,

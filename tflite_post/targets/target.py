@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from tflite_post.analysis.kinds import BINARY, data_position
 from tflite_post.analysis.versions import (
     Runtime,
+    broken_releases,
     format_runtime,
     needed_runtime,
     oldest_runtime,
@@ -37,7 +38,7 @@ _VENDORS = (REFERENCE_KERNELS, CMSIS_NN, ESP_NN, XTENSA)
 _DEVICES = {
     "portable": (*_LITERT, CLASSIC_DELEGATE, OPENGL, *_VENDORS),
     # The classic delegate lacks LiteRT's newer ops, but it must not break on a result.
-    "litert": (*_LITERT, CLASSIC_DELEGATE.without_fallbacks(), OPENGL.without_fallbacks()),
+    "litert": (*_LITERT, CLASSIC_DELEGATE.without_fallbacks()),
     "micro": (*_VENDORS, Device("LiteRT", (), BUILTIN_KERNELS.graph_limits)),
 }
 # Not Xtensa: converters give most dense layers a scale per channel, and no exact form lacks it.
@@ -108,6 +109,8 @@ class Target:
                 return f"we know no release that has its version {op.version}"
             if needs > self.runtime:
                 return f"it needs runtime {format_runtime(needs)}"
+            if (span := broken_releases(op)) and span[0] <= self.runtime < span[1]:
+                return f"that release fails on it, and {format_runtime(span[1])} does not"
         if self.name != "micro" or op.label in MICRO_CUSTOM_OPS:
             return None
         if runs_on_micro(op):
@@ -149,12 +152,17 @@ class Target:
         named = f"{op.kind} version {op.version}"
         if self.runtime and needs > self.runtime:
             return f"{named} needs a newer runtime than --runtime names"
+        broken = None if any(map(broken_releases, alike)) else broken_releases(op)
+        if broken and self.runtime and broken[0] <= self.runtime < broken[1]:
+            return f"the release that --runtime names fails on this form of {op.kind}"
         if self.name == "litert":
             return None
         if not runs_on_micro(op) and all(map(runs_on_micro, alike)):
             return f"TFLite Micro lacks this form of {describe(op)}; {_WAY_OUT}"
         if self.name == "micro":
             return None
+        if broken:
+            return f"runtime {format_runtime(broken[0])} fails on this {op.kind}; {_WAY_OUT}"
         newest = max((old.version for old in alike), default=self._newest_version.get(op.kind))
         if newest is not None and op.version > newest:
             return f"it would raise {op.kind} from version {newest} to {op.version}; {_WAY_OUT}"
