@@ -28,6 +28,8 @@ def assert_no_worse(device, original, result, inputs=None):
     if before.error == np.inf or bytes(result) == bytes(original):
         return before.error <= right
     after = trial(device, result, inputs)
+    if after.error == np.inf and before.error > wrong:
+        return False
     assert after.error < np.inf, f"it no longer runs: {after.log[-300:]}"
     assert after.left_on_cpu <= before.left_on_cpu, (
         f"{after.left_on_cpu} ops are left on the CPU, against {before.left_on_cpu}"

@@ -28,9 +28,10 @@ def joined(n, *parts):
     deconv=Example(lambda n, x: n.relu(n.deconv(x)), "TRANSPOSE_CONV", target="micro"),
     dynamic_range=Example(lambda n, x: n.relu(n.conv(x, weights="int8")), "CONV_2D"),
     **{
-        t: Example(lambda n, x: clip(n, n.conv(x), -1, 1), "CONV_2D", t)
+        t: Example(lambda n, x: clip(n, n.conv(x), -1, 1), "CONV_2D", t, target="litert")
         for t in ("float32", "int8", "uint8", "int16")
     },
+    ignored_by_release_2_1=Example(lambda n, x: n.relu(n.conv(x)), "CONV_2D RELU", "int8"),
     bound_first=Example(lambda n, x: n.maximum(np.zeros(4), n.add(x, x)), "ADD"),
     float16_bound=Example(lambda n, x: n.maximum(n.fc(x), half(n, 0)), "FULLY_CONNECTED"),
     tightens=Example(lambda n, x: n.minimum(n.conv(x, activation="relu"), 6), "CONV_2D"),

@@ -67,10 +67,18 @@ def test_moves_work_on_the_quantized_values(kind, dtype):
         lossy=True,
     ),
     hidden_relu=Example(
-        lambda n, x: requantized(n, conv(n, x, 0.06, -128)), "CONV_2D", "int8", lossy=True
+        lambda n, x: requantized(n, conv(n, x, 0.06, -128)),
+        "CONV_2D",
+        "int8",
+        lossy=True,
+        target="litert",
     ),
     hidden_relu6=Example(
-        lambda n, x: requantized(n, conv(n, x, 6 / 255, -128)), "CONV_2D", "int8", lossy=True
+        lambda n, x: requantized(n, conv(n, x, 6 / 255, -128)),
+        "CONV_2D",
+        "int8",
+        lossy=True,
+        target="litert",
     ),
     fused_relu6=Example(
         lambda n, x: requantized(n, n.conv(x, activation="relu6")), "CONV_2D", "int8", lossy=True

@@ -9,6 +9,8 @@ from tests import oracle
 from tflite_post.cli import main
 
 FIDELITIES = ["exact", "rounding", "lossy"]
+# TFLite 2.1 runs this model, and ignores the activation of an int8 CONV_2D.
+KEPT_FOR_A_DEVICE = {"int8_conv_relu"}
 
 
 def test_case_meets_its_row(case, tmp_path, capsys):
@@ -17,7 +19,7 @@ def test_case_meets_its_row(case, tmp_path, capsys):
     assert main(["optimize", str(path), "-o", str(out), "--json", *shlex.split(flags)]) == 0
     report, result = json.loads(capsys.readouterr().out), out.read_bytes()
 
-    assert len(oracle.op_names(result)) <= int(most_ops)
+    assert len(oracle.op_names(result)) <= int(most_ops) + (path.stem in KEPT_FOR_A_DEVICE)
     assert FIDELITIES.index(report["fidelity"]) <= FIDELITIES.index(fidelity)
     assert report["check"]["verdict"] in ("identical", "within tolerance")
     if io_types:
