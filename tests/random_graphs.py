@@ -12,11 +12,11 @@ import numpy as np
 
 from tests.nets import Net, encoding
 from tflite_post.ir import DType, Tensor
+from tflite_post.passes.simplify import RULES
 from tflite_post.rewrite import DeclinedError, require
-from tflite_post.rules import RULES
 
-MOST_OPS = 14
-_MOST_ELEMENTS = 4000
+MAX_OPS = 14
+_MAX_ELEMENTS = 4000
 _SPECIAL = (0, 0, 1, 1, -1, -1, 6, 2, 0.5, -0.25, 3)
 _TYPES = ["float32"] * 13 + ["int8"] * 4 + ["uint8", "int16", "int32"]
 _UNARY = ("LOGISTIC", "TANH", "ABS", "FLOOR", "HARD_SWISH", "LEAKY_RELU", "PRELU", "SOFTMAX")
@@ -104,8 +104,8 @@ class _Grower:
         ops, inputs = len(graph.ops), len(graph.inputs)
         with suppress(DeclinedError):
             y = getattr(self, move)(x)
-            require(len(graph.ops) <= MOST_OPS, "too many ops")
-            require(y.shape and 0 < abs(math.prod(y.shape)) <= _MOST_ELEMENTS, "a bad size")
+            require(len(graph.ops) <= MAX_OPS, "too many ops")
+            require(y.shape and 0 < abs(math.prod(y.shape)) <= _MAX_ELEMENTS, "a bad size")
             require(len(y.shape) <= 5, "too many axes")
             self.tensors.append(y)
             return

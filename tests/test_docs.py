@@ -15,7 +15,7 @@ import pytest
 
 from scripts.generate import ROOT
 from tflite_post.cli.arguments import parser
-from tflite_post.rules import RULES
+from tflite_post.passes.simplify import RULES
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 WITH_EXAMPLES = ["README.md", "docs/recipes.md", "docs/reference.md", "docs/writing-a-rule.md"]

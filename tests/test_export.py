@@ -9,7 +9,7 @@ import tflite_post
 from tests.nets import Net
 from tflite_post.cli import main
 from tflite_post.ir import CUSTOM, Model, Op
-from tflite_post.report.c_source import resolver_methods
+from tflite_post.targets.micro.c_source import resolver_methods
 
 HOSTILE = '*/ #error "out" /* ??/\n#error again\\\n\x1b[2J {name} \u202e\\'
 PRINT_ARRAY = """

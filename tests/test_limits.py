@@ -96,7 +96,7 @@ REFUSED = {
     "outside the file": lambda: with_count_of_subgraphs((1 << 32) - 1),
     "truncated": lambda: with_buffer_outside(1 << 62),
     "64 times its size": with_shared_tables,
-    "10,000 members": lambda: with_members(archive.MOST_MEMBERS + 1),
+    "10,000 members": lambda: with_members(archive.MAX_MEMBERS + 1),
 }
 HARMLESS = {
     "zip bomb": with_member_that_claims_4_gb,

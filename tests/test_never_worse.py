@@ -7,8 +7,8 @@ import tflite_post
 from tests import oracle
 from tests.nets import Net
 from tflite_post.format import read
+from tflite_post.passes.simplify import arithmetic
 from tflite_post.rewrite import emit
-from tflite_post.rules import arithmetic
 
 
 def arena(model):

@@ -10,8 +10,8 @@ from tests.random_graphs import random_case, random_fitting_case
 from tests.rewrite.promises import check, check_fitting
 from tflite_post import RequestError
 from tflite_post.ir import Tensor
+from tflite_post.passes.simplify import RULES
 from tflite_post.rewrite import Fidelity, View, redo, rule
-from tflite_post.rules import RULES
 
 SEEDS = range(1000)
 FITTING_SEEDS = range(400)

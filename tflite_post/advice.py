@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from tflite_post import pipeline
-from tflite_post.edits.ports import SIDES, ports
-from tflite_post.edits.upkeep import frozen_reason
 from tflite_post.errors import RequestError
-from tflite_post.format import Image
+from tflite_post.format import ModelBytes
 from tflite_post.ir import Model, is_static
-from tflite_post.memory.lifetimes import profile
+from tflite_post.ir.ports import SIDES, ports
 from tflite_post.options import Options
+from tflite_post.passes.memory.lifetimes import profile
+from tflite_post.passes.metadata import frozen_reason
 from tflite_post.report import Inspection, Report
 
 _WORTH_A_WORD = 0.02
-_MOST_FOR_MICRO = 16 << 20
+_MAX_FOR_MICRO = 16 << 20
 _BOLDER_REWRITES: dict[str, dict[str, Any]] = {
     "--target litert": {"target": "litert"},
     "--target litert --lossy": {"target": "litert", "lossy": True},
@@ -24,7 +24,7 @@ _BOLDER_REWRITES: dict[str, dict[str, Any]] = {
 
 
 def advise(
-    model: Model, inspection: Inspection, image: Image, runtime: str | None
+    model: Model, inspection: Inspection, image: ModelBytes, runtime: str | None
 ) -> Iterator[str]:
     """`image` is the file that `model` was read from."""
     if frozen := frozen_reason(model):
@@ -39,13 +39,13 @@ def advise(
         yield f"--strip-names saves up to {names:,} bytes."
     if not inspection.rejected["TFLite Micro"]:
         yield from _on_memory(model)
-    elif len(image) <= _MOST_FOR_MICRO:
+    elif len(image) <= _MAX_FOR_MICRO:
         yield from _on_fitting(image, "TFLite Micro", "target", "micro")
     if runtime and any(ops for name, ops in inspection.rejected.items() if name != "TFLite Micro"):
         yield from _on_fitting(image, "that release", "runtime", runtime)
 
 
-def _tried(image: Image, **keywords: Any) -> Report | None:
+def _tried(image: ModelBytes, **keywords: Any) -> Report | None:
     """What `optimize` does with these options, unchecked, or None if it refuses."""
     try:
         return pipeline.transform(
@@ -55,7 +55,7 @@ def _tried(image: Image, **keywords: Any) -> Report | None:
         return None
 
 
-def _on_rewrites(image: Image, report: Report) -> Iterator[str]:
+def _on_rewrites(image: ModelBytes, report: Report) -> Iterator[str]:
     fewest = report.after.ops.total()
     if (gone := report.before.ops.total() - fewest) > 0:
         yield f"optimize removes {_ops(gone)}."
@@ -72,7 +72,7 @@ def _ops(count: int) -> str:
     return f"{count:,} op{'s' * (count > 1)}"
 
 
-def _on_edges(image: Image, plain: Report) -> Iterator[str]:
+def _on_edges(image: ModelBytes, plain: Report) -> Iterator[str]:
     def removes(kinds: tuple[str, ...], **keywords: Any) -> bool:
         before = sum(plain.after.ops[kind] for kind in kinds)
         report = _tried(image, **keywords) if before else None
@@ -85,7 +85,7 @@ def _on_edges(image: Image, plain: Report) -> Iterator[str]:
             yield f"--drop-{side}-transpose hands the TRANSPOSE at the {side} to the caller."
 
 
-def _on_shapes(image: Image, model: Model) -> Iterator[str]:
+def _on_shapes(image: ModelBytes, model: Model) -> Iterator[str]:
     shapes = [port.tensor.shape or () for port in ports(model, "input")]
     if any(shape[:1] == (-1,) for shape in shapes) and _tried(image, batch=1):
         yield "--batch 1 makes the batch static, which delegates and compilers prefer."
@@ -99,7 +99,7 @@ def _on_memory(model: Model) -> Iterator[str]:
         yield "--min-arena may lower the RAM that it needs: a few ops hold the peak."
 
 
-def _on_fitting(image: Image, where: str, option: str, value: str) -> Iterator[str]:
+def _on_fitting(image: ModelBytes, where: str, option: str, value: str) -> Iterator[str]:
     for lossy in (False, True):
         if _tried(image, lossy=lossy, **{option: value}):
             yield f"--{option} {value}{' --lossy' * lossy} makes every op fit {where}."

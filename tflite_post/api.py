@@ -16,15 +16,15 @@ from typing import Any, Protocol, TypeAlias
 from tflite_post import pipeline
 from tflite_post.analysis.inference import analyze
 from tflite_post.errors import MismatchError, ModelError, RequestError, UsageError
-from tflite_post.format import Image, read
+from tflite_post.format import ModelBytes, read
 from tflite_post.format.files import LARGE
 from tflite_post.ir import Model
 from tflite_post.options import CheckOptions, Options, Path, runtime_release, type_checked
+from tflite_post.passes.simplify import RULES
 from tflite_post.report import Comparison, Inspection, Report
 from tflite_post.report.destinations import require_place_for_page, require_writable
 from tflite_post.rewrite import Fidelity
-from tflite_post.rewrite.driver import Site
-from tflite_post.rules import RULES
+from tflite_post.rewrite.engine import Site
 from tflite_post.runtime import sandbox
 from tflite_post.targets.target import Target
 from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
@@ -44,7 +44,7 @@ Source: TypeAlias = "bytes | bytearray | memoryview | Path | Result | _FlatBuffe
 class Result:
     """An optimized model, and the `report` on it."""
 
-    def __init__(self, image: Image, report: Report) -> None:
+    def __init__(self, image: ModelBytes, report: Report) -> None:
         self._image = image
         self.report = report
 
@@ -77,7 +77,7 @@ def optimize(model: Source, **keywords: Any) -> Result:
     return Result(image, report)
 
 
-def _transform_and_check(original: Image, options: Options) -> tuple[Image, Report]:
+def _transform_and_check(original: ModelBytes, options: Options) -> tuple[ModelBytes, Report]:
     """A rewrite of ours that fails the check is left out, and the rest is delivered."""
     vetoes: dict[Site, str] = {}
     for attempt in count():
@@ -162,7 +162,7 @@ def inspect(
 
 def export(model: Source, output: Path, *, name: str | None = None) -> list[str]:
     """Write a model as the C array `name`, with a header beside it. Returns notes for the user."""
-    from tflite_post.report import c_source
+    from tflite_post.targets.micro import c_source
 
     type_checked(export, output=output, name=name)
     stem, suffix = os.path.splitext(os.fspath(output))
@@ -189,7 +189,7 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
         require_writable(path)
     c_source.require_own_header(f"{stem}.h")
     for path, text in texts.items():
-        Image([text.encode()]).save(path)
+        ModelBytes([text.encode()]).save(path)
     target = Target(parsed, "micro")
     misfits = dict.fromkeys(
         f"{op.label}: {why}." for op in parsed.ops() if (why := target.misfit(op))
@@ -201,7 +201,11 @@ def export(model: Source, output: Path, *, name: str | None = None) -> list[str]
 
 
 def _check(
-    a: Image, b: Image, options: CheckOptions, lineages: list[Lineage] | None, fidelity: Fidelity
+    a: ModelBytes,
+    b: ModelBytes,
+    options: CheckOptions,
+    lineages: list[Lineage] | None,
+    fidelity: Fidelity,
 ) -> Comparison:
     samples = None if options.data is None else load_samples(options.data)
     is_for_micro = isinstance(options, Options) and options.target == "micro"
@@ -214,21 +218,21 @@ def _check(
         return Comparison(check(Job(first, second, lineages, fidelity, *settings, is_for_micro)))
 
 
-def _read(model: Source) -> tuple[Image, Model]:
+def _read(model: Source) -> tuple[ModelBytes, Model]:
     with _opened(model) as image:
         return image, read(image.view)
 
 
 @contextmanager
-def _opened(model: Source) -> Iterator[Image]:
+def _opened(model: Source) -> Iterator[ModelBytes]:
     """Names the file in whatever is found wrong with it."""
     if isinstance(model, str | os.PathLike):
         try:
-            yield Image.open(model)
+            yield ModelBytes.open(model)
         except ModelError as error:
             raise ModelError(f"{os.fspath(model)}: {error}") from None
         return
     content = getattr(getattr(model, "_tab", None), "Bytes", model)
     if not isinstance(content, bytes | bytearray | memoryview | Result):
         raise UsageError(f"a model is bytes, a path or a tflite.Model, not {type(model).__name__}.")
-    yield Image([bytes(content)])
+    yield ModelBytes([bytes(content)])

@@ -16,13 +16,13 @@ from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_typ
 import numpy as np
 
 from tflite_post.analysis.versions import Runtime, parse_runtime
-from tflite_post.edits.io_types import IO_TYPES, TypeRequest
-from tflite_post.edits.ports import Side
 from tflite_post.errors import UsageError, suggest
 from tflite_post.ir import DType, Shape
-from tflite_post.memory.budget import Budget
+from tflite_post.ir.ports import Side
+from tflite_post.passes.interface.io_types import IO_TYPES, TypeRequest
+from tflite_post.passes.memory.budget import Budget
+from tflite_post.passes.simplify import RULES
 from tflite_post.rewrite.rule import GraphPass, Rule
-from tflite_post.rules import RULES
 from tflite_post.validate import Data, Limits
 
 T = TypeVar("T", bound="CheckOptions")
@@ -35,8 +35,8 @@ Names: TypeAlias = str | Iterable[str]
 ByName: TypeAlias = Any
 """A dict by name, `"NAME=VALUE,NAME=VALUE"`, a value without a name, or a list of these."""
 
-_MOST_ELEMENTS = 1 << 31
-_USUAL_EXTRA_MACS, _MOST_EXTRA_MACS = 25, 1000
+_MAX_ELEMENTS = 1 << 31
+_USUAL_EXTRA_MACS, _MAX_EXTRA_MACS = 25, 1000
 _TYPE_NAMES = {
     "bool": "True or False",
     "int": "an integer",
@@ -149,9 +149,9 @@ class Options(CheckOptions):
             return None
         percent = self.max_extra_macs
         if percent is None:
-            percent = _USUAL_EXTRA_MACS if self.min_arena else _MOST_EXTRA_MACS
-        if not 0 <= percent <= _MOST_EXTRA_MACS:
-            raise UsageError(f"--max-extra-macs takes a percentage from 0 to {_MOST_EXTRA_MACS}.")
+            percent = _USUAL_EXTRA_MACS if self.min_arena else _MAX_EXTRA_MACS
+        if not 0 <= percent <= _MAX_EXTRA_MACS:
+            raise UsageError(f"--max-extra-macs takes a percentage from 0 to {_MAX_EXTRA_MACS}.")
         limit = None
         if self.max_arena is not None:
             limit = _bytes("--max-arena", self.max_arena, 0)
@@ -285,7 +285,7 @@ def _shape(flag: str, given: Any, also: Collection[int] = ()) -> Shape:
     except (TypeError, ValueError):
         shape = ()
     is_valid = shape and all(size > 0 or size in also for size in shape)
-    if not is_valid or abs(math.prod(shape)) >= _MOST_ELEMENTS:
+    if not is_valid or abs(math.prod(shape)) >= _MAX_ELEMENTS:
         raise UsageError(
             f"{flag} takes whole numbers from 1 up, for under 2**31 elements, not {given!r}."
         )

@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes
-from tflite_post.ceiling import Ceiling
-from tflite_post.edits import cuts, handover, names
-from tflite_post.edits.fitting import Fitter
-from tflite_post.edits.io_types import set_io_types
-from tflite_post.edits.larq import strip_lce_dequantize
-from tflite_post.edits.shapes import Pins
-from tflite_post.edits.upkeep import Upkeep, frozen_reason, is_sealed
 from tflite_post.errors import RequestError
-from tflite_post.format import Image, read, write
+from tflite_post.format import ModelBytes, read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.options import Options
+from tflite_post.passes.ceiling import Ceiling
+from tflite_post.passes.interface import cuts, dropping, names
+from tflite_post.passes.interface.io_types import set_io_types
+from tflite_post.passes.interface.larq import strip_lce_dequantize
+from tflite_post.passes.interface.static_shapes import StaticShapes
+from tflite_post.passes.legalize.legalizer import Legalizer
+from tflite_post.passes.metadata import MetadataUpdate, frozen_reason, is_sealed
+from tflite_post.passes.rewriting import Simplifier
 from tflite_post.report import Report, Summary
-from tflite_post.rewrite.driver import Log, Policy, Site
-from tflite_post.simplify import Simplifier
+from tflite_post.rewrite.engine import Log, Policy, Site
 from tflite_post.targets.target import Target
 from tflite_post.validate import Lineage
 
@@ -28,13 +28,13 @@ _MORE_RAM = "need a larger arena on TFLite Micro"
 
 
 class Outcome(NamedTuple):
-    image: Image
+    image: ModelBytes
     report: Report
     lineages: list[Lineage]
     sites: list[Site]  # of the rules' rewrites
 
 
-def transform(original: Image, options: Options, vetoes: Mapping[Site, str]) -> Outcome:
+def transform(original: ModelBytes, options: Options, vetoes: Mapping[Site, str]) -> Outcome:
     """`vetoes` has the rewrites to leave out, each with the reason."""
     run = _Run(original, options, vetoes).edit()
     outcome = run.write()
@@ -47,19 +47,19 @@ def transform(original: Image, options: Options, vetoes: Mapping[Site, str]) -> 
 
 
 class _Run:
-    def __init__(self, original: Image, options: Options, vetoes: Mapping[Site, str]) -> None:
+    def __init__(self, original: ModelBytes, options: Options, vetoes: Mapping[Site, str]) -> None:
         self.original, self.options, self.vetoes = original, options, vetoes
         self.model = model = read(original.view)
         for graph in model.graphs:
             graph.sort()
         analyze(model)
         self.before, self.frozen = Summary.of(model, len(original)), frozen_reason(model)
-        self.upkeep, self.pins, self.log = Upkeep(model), Pins(model), Log()
+        self.metadata, self.pins, self.log = MetadataUpdate(model), StaticShapes(model), Log()
         self.target = self.present_target()
         self.ceiling = Ceiling(model, len(original), self.target)
         self.arena = None
         if options.budget or model.get_metadata(MEMORY_PLAN) is not None:
-            from tflite_post.arena import Arena  # most runs need no planner
+            from tflite_post.passes.memory.arena import Arena  # most runs need no planner
 
             self.arena = Arena(model, original, options.budget)
         if self.arena or options.batch or options.explicit_broadcast or options.target == "micro":
@@ -93,8 +93,8 @@ class _Run:
         self.rename()
         return self
 
-    def fitter(self) -> Fitter:
-        return Fitter(self.model, self.target, self.options.lossy, self.log)
+    def fitter(self) -> Legalizer:
+        return Legalizer(self.model, self.target, self.options.lossy, self.log)
 
     def ask(self, *edits: Iterable[str]) -> bool:
         """Make edits that the user asked for, and say whether they changed anything."""
@@ -123,9 +123,9 @@ class _Run:
         self.pins.require_consistent(options.drop_input_transpose and bool(options.input_shapes))
         if options.drop_preprocessing or options.drop_input_transpose:
             wishes = options.drop_preprocessing, options.drop_input_transpose
-            yield from handover.at_inputs(model, *wishes, self.upkeep.descriptions, self.log)
+            yield from dropping.at_inputs(model, *wishes, self.metadata.descriptions, self.log)
         if options.drop_output_transpose:
-            yield from handover.at_outputs(model, self.log)
+            yield from dropping.at_outputs(model, self.log)
 
     def simplify(self, target: Target) -> None:
         options = self.options
@@ -151,7 +151,7 @@ class _Run:
 
     def write(self) -> Outcome:
         model, options = self.model, self.options
-        self.notes += self.upkeep.finish()
+        self.notes += self.metadata.finish()
         for graph in (graph for graph in model.graphs if graph.edits):
             names.name_new_tensors(graph)
         if options.strip_names:

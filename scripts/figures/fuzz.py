@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.mutations import is_accepted, mutant
 
-MOST_MEMORY, MOST_SECONDS = 1 << 30, 5
+MAX_MEMORY, MAX_SECONDS = 1 << 30, 5
 
 
 class HangError(BaseException):
@@ -26,7 +26,7 @@ class HangError(BaseException):
 
 
 def hang(*_):
-    raise HangError(f"over {MOST_SECONDS} s of CPU time")
+    raise HangError(f"over {MAX_SECONDS} s of CPU time")
 
 
 def main():
@@ -35,13 +35,13 @@ def main():
     parser.add_argument("first", type=int, nargs="?", default=0)
     arguments = parser.parse_args()
     faulthandler.enable()
-    resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     signal.signal(signal.SIGPROF, hang)
 
     outcomes, places = Counter(accepted=0, refused=0, failed=0), set()
     for seed in range(arguments.first, arguments.first + arguments.count):
         case = mutant(seed)
-        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
         try:
             outcomes["accepted" if is_accepted(*case) else "refused"] += 1
         except (Exception, HangError) as error:

@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.random_graphs import random_case
 from tests.rewrite.promises import check, plain_runs
-from tflite_post.rules import RULES
+from tflite_post.passes.simplify import RULES
 
 
 def runs(model):

@@ -20,7 +20,7 @@ from tflite_post.analysis.versions import is_overstated, required_version
 from tflite_post.format import read, write
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import DType, Op, Tensor
-from tflite_post.targets.micro import runs_on_micro
+from tflite_post.targets.micro.kernels import runs_on_micro
 
 NEED_SCALES = ("RELU", "MUL", "DIV", "PRELU")
 """Their 8-bit and 16-bit kernels take a missing scale as 0, and may agree on nonsense."""

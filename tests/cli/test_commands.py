@@ -10,7 +10,7 @@ from tests import oracle
 from tests.nets import Net
 from tests.runtime.troubles import healthy
 from tflite_post.cli import main
-from tflite_post.rules import RULES
+from tflite_post.passes.simplify import RULES
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tests.devices import stored_inputs, trial
 from tests.nets import Net, encoding
 from tflite_post.format import read
 from tflite_post.ir import CUSTOM, DType, Op, Tensor
-from tflite_post.targets.micro import ESP_NN
+from tflite_post.targets.micro.kernels import ESP_NN
 
 WIDE = encoding("int8", 0.4)
 

@@ -171,15 +171,15 @@ def test_a_small_file_cannot_unfold_into_a_huge_one(part):
 
 
 def test_too_many_tables_are_refused_before_any_is_read():
-    content = bytearray(objects.simple().pack() + bytes(4 * cursor.MOST_TABLES))
+    content = bytearray(objects.simple().pack() + bytes(4 * cursor.MAX_TABLES))
     at = objects.vector_at(schema.Model.GetRootAs(content), 4)
-    struct.pack_into("<I", content, at - 4, cursor.MOST_TABLES)
+    struct.pack_into("<I", content, at - 4, cursor.MAX_TABLES)
     with pytest.raises(ModelError, match="over 5,000,000"):
         read(content)
 
 
 def test_too_many_files_in_the_zip_are_refused():
-    files = dict.fromkeys(map(str, range(archive.MOST_MEMBERS + 1)), b"")
+    files = dict.fromkeys(map(str, range(archive.MAX_MEMBERS + 1)), b"")
     with pytest.raises(ModelError, match="over 10,000 members"):
         read(objects.zipped(files, objects.simple().pack()))
 

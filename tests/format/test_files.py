@@ -7,9 +7,9 @@ import pytest
 import tflite_post
 from tests.format import objects
 from tflite_post import ModelError, RequestError
-from tflite_post.format import Image, files, load
+from tflite_post.format import ModelBytes, files, load
 
-IMAGE = Image([b"new ", memoryview(b"model")])
+IMAGE = ModelBytes([b"new ", memoryview(b"model")])
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from tests.memory.models import shrunk
 from tests.nets import Net
 from tflite_post.ir import Tensor
-from tflite_post.memory.order import leanest_order
+from tflite_post.passes.memory.order import leanest_order
 
 
 def wide_branches():

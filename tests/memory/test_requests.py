@@ -13,7 +13,7 @@ from tests.nets import Net
 from tflite_post.errors import RequestError
 from tflite_post.format import read, write
 from tflite_post.ir import Op, Options
-from tflite_post.rules import RULES
+from tflite_post.passes.simplify import RULES
 
 TARGETS = [{}, {"target": "micro"}]
 WITHOUT_THE_EXTRA = """

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.nets import Net
-from tflite_post.memory.lifetimes import lifetimes
-from tflite_post.memory.sharing import blocks
+from tflite_post.passes.memory.lifetimes import lifetimes
+from tflite_post.passes.memory.sharing import blocks
 
 
 def distance(net, outputs, a, b):

@@ -7,9 +7,9 @@ from tests.memory.models import has_plan, micro_outputs, random_model, shrunk
 from tests.nets import Net
 from tflite_post.analysis.versions import required_version
 from tflite_post.ir import Padding
-from tflite_post.memory.layers import as_layer
-from tflite_post.memory.strips import in_strips
-from tflite_post.rules import RULES
+from tflite_post.passes.memory.layers import as_layer
+from tflite_post.passes.memory.strips import in_strips
+from tflite_post.passes.simplify import RULES
 
 TARGETS = [{}, {"target": "micro"}]
 NO_RULES = [rule.name for rule in RULES]  # some of them round

@@ -6,7 +6,7 @@ import pytest
 
 from tests import oracle
 from tests.nets import Net
-from tests.rewrite.test_driver import Abs, apply
+from tests.rewrite.test_engine import Abs, apply
 from tflite_post import views
 from tflite_post.ir import Op
 from tflite_post.rewrite import Fidelity, Trail, rule

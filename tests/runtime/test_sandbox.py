@@ -39,8 +39,8 @@ def crash_at_every_step(count):
 
 
 def test_a_function_ends_however_often_it_crashes():
-    given_up = sandbox.call(crash_at_every_step, sandbox.MOST_DEATHS + 2)
-    assert given_up == [False] * sandbox.MOST_DEATHS + [True] * 2
+    given_up = sandbox.call(crash_at_every_step, sandbox.MAX_DEATHS + 2)
+    assert given_up == [False] * sandbox.MAX_DEATHS + [True] * 2
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])

@@ -7,9 +7,9 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflite_post
 from tflite_post.analysis.kinds import LINEAR, bias_position
-from tflite_post.edits.names import strip_names
 from tflite_post.format import read, write
 from tflite_post.ir import Activation, Padding, Quant, Tensor
+from tflite_post.passes.interface.names import strip_names
 
 
 def wrong_activation(op):

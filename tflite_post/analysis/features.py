@@ -18,7 +18,7 @@ from tflite_post.analysis.operands import ints
 from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
 from tflite_post.ir import DType, Op, Padding, Shape, Tensor
 
-MICRO_MOST_INPUTS = 10
+MICRO_MAX_INPUTS = 10
 _Test: TypeAlias = Callable[[Op], object]
 
 
@@ -191,6 +191,6 @@ _FACTS: dict[str, _Test] = {
     "several_axes": lambda op: (axes := _weights(op)) and math.prod(_shape(axes)) > 1,
     "w_matrix": lambda op: (w := _weights(op)) and len(_shape(w)) > 1,
     "two_inputs": lambda op: len(op.inputs) == 2,
-    "many_inputs": lambda op: len(op.inputs) > MICRO_MOST_INPUTS,
+    "many_inputs": lambda op: len(op.inputs) > MICRO_MAX_INPUTS,
     "magnifies": lambda op: _scale(_data(op)) * _scale(_weights(op)) >= _scale(_result(op)) > 0,
 }

@@ -127,7 +127,7 @@ def arguments(op: Op) -> list[Tensor]:
 class _Analysis:
     """A called graph takes the shapes that it is given, whatever it declares."""
 
-    MOST_NESTING = 64
+    MAX_NESTING = 64
 
     def __init__(self, model: Model) -> None:
         self.seen: set[Graph] = set()
@@ -147,7 +147,7 @@ class _Analysis:
 
     def call(self, op: Op) -> None:
         callees = op.options.graphs
-        if len(self.active) > self.MOST_NESTING or set(callees) & set(self.active):
+        if len(self.active) > self.MAX_NESTING or set(callees) & set(self.active):
             return
         given = [tensor.shape for tensor in arguments(op)]
         if op.kind not in _FIRST_ARGUMENT:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tflite_post.ir import Array, Op, Padding, Tensor, is_static
 
-MOST_ENTRIES = 64
+MAX_ENTRIES = 64
 EXACT_LIMIT = 2**52
 """Past this a float may not be the integer that it stands for."""
 
@@ -28,7 +28,7 @@ def entries(tensor: Tensor) -> Array | None:
         return tensor.entries
     if not tensor.dtype.is_integer or tensor.quant or not is_static(tensor.shape):
         return None
-    if math.prod(tensor.shape) > MOST_ENTRIES:
+    if math.prod(tensor.shape) > MAX_ENTRIES:
         return None
     if (value := tensor.value) is None:
         return np.full(tensor.shape, np.nan)

@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 
 from tflite_post.analysis import kinds
-from tflite_post.format.reader import MOST_AXES, MOST_ELEMENTS
+from tflite_post.format.reader import MAX_AXES, MAX_ELEMENTS
 from tflite_post.ir import Op, Shape, Tensor
 
 _FIRST_OPTIONAL = {"RESHAPE": 1, "PADV2": 2, **{k: kinds.bias_position(k) for k in kinds.LINEAR}}
@@ -26,8 +26,8 @@ def require_operands(op: Op) -> None:
 def require_storable(shape: Shape) -> None:
     if min(shape) < -1:
         raise ValueError("it gives a negative size")
-    is_too_large = max(shape) >= 1 << 31 or abs(math.prod(filter(None, shape))) > MOST_ELEMENTS
-    if is_too_large or len(shape) > MOST_AXES:
+    is_too_large = max(shape) >= 1 << 31 or abs(math.prod(filter(None, shape))) > MAX_ELEMENTS
+    if is_too_large or len(shape) > MAX_AXES:
         raise ValueError("its result is too large for a tensor")
 
 

@@ -60,8 +60,8 @@ def export(model: str, output: str, **keywords: Any) -> int:
 
 
 def rules(json: bool = False) -> int:
+    from tflite_post.passes.simplify import RULES
     from tflite_post.report.catalogue import Catalogue
-    from tflite_post.rules import RULES
 
     catalogue = Catalogue(RULES)
     print(catalogue.to_json() if json else catalogue)

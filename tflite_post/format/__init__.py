@@ -5,8 +5,8 @@ directly: LiteRT's generated bindings take longer over them than our whole run m
 other leaves go through the bindings.
 """
 
-from tflite_post.format.files import Image, ModelFile, load
+from tflite_post.format.files import ModelBytes, ModelFile, load
 from tflite_post.format.reader import read
 from tflite_post.format.writer import write
 
-__all__ = ["Image", "ModelFile", "load", "read", "write"]
+__all__ = ["ModelBytes", "ModelFile", "load", "read", "write"]

@@ -7,7 +7,7 @@ from struct import pack_into, unpack_from
 
 from tflite_post.errors import ModelError
 
-MOST_MEMBERS = 10_000
+MAX_MEMBERS = 10_000
 _MEMBER, _ENTRY, _END = b"PK\x03\x04", b"PK\x01\x02", b"PK\x05\x06"
 
 
@@ -30,8 +30,8 @@ def _members(archive: bytes) -> list[tuple[str, int]]:
 
     try:
         members = zipfile.ZipFile(io.BytesIO(archive)).infolist()
-        if len(members) > MOST_MEMBERS:
-            raise ModelError(f"its appended zip has over {MOST_MEMBERS:,} members.")
+        if len(members) > MAX_MEMBERS:
+            raise ModelError(f"its appended zip has over {MAX_MEMBERS:,} members.")
         starts = [member.header_offset for member in members]
         if not all(start >= 0 and archive.startswith(_MEMBER, start) for start in starts):
             raise zipfile.BadZipFile("a member is missing")

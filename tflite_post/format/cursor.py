@@ -11,8 +11,8 @@ from typing import NamedTuple
 from tflite_post.errors import ModelError
 from tflite_post.format.layouts import Layout
 
-MOST_TABLES = 5_000_000
-MOST_REUSE = 64
+MAX_TABLES = 5_000_000
+MAX_REUSE = 64
 """Parts of a file may be shared, so a small one could make us read without end."""
 _TABLE_COST = 128  # in bytes: each table becomes objects, however small it is
 
@@ -50,8 +50,8 @@ class Cursor:
         self.end = 0  # of all that was read
         self._plans: dict[tuple[int, Layout], _Plan] = {}
         self._copies: dict[tuple[int, int], bytes] = {}
-        self._tables_left = MOST_TABLES
-        self._bytes_left = MOST_REUSE * len(content) + (1 << 24)
+        self._tables_left = MAX_TABLES
+        self._bytes_left = MAX_REUSE * len(content) + (1 << 24)
 
     def root(self, layout: Layout) -> list[int]:
         return self.table(_UINT(self.content)[0], layout)
@@ -99,7 +99,7 @@ class Cursor:
             self.end = end
         self._bytes_left -= cost
         if self._bytes_left < 0:
-            raise ModelError(f"its parts add up to over {MOST_REUSE} times its size.")
+            raise ModelError(f"its parts add up to over {MAX_REUSE} times its size.")
 
     def vector(self, at: int, width: int = 1) -> memoryview:
         return self.span(at + 4, width * _UINT(self.content, at)[0])
@@ -131,7 +131,7 @@ class Cursor:
         offsets = self.vector(at, 4).cast("I") if at else ()
         self._tables_left -= len(offsets)
         if self._tables_left < 0:
-            raise ModelError(f"it has over {MOST_TABLES:,} tensors, operators and buffers.")
+            raise ModelError(f"it has over {MAX_TABLES:,} tensors, operators and buffers.")
         self._reach(at, _TABLE_COST * len(offsets))
         return [at + 4 + 4 * index + offset for index, offset in enumerate(offsets)]
 

@@ -12,8 +12,8 @@ from flatbuffers import flexbuffers
 
 from tflite_post.ir import Buffer
 
-_MOST_BYTES = 1 << 16
-_MOST_KEYS = 64
+_MAX_BYTES = 1 << 16
+_MAX_KEYS = 64
 _LIST, _TEXT, _INTEGER, _FLOAT, _BOOL = range(1, 6)  # the fields of an AttrValue
 _NODE_ATTRIBUTES = 5
 _INTEGER_TAG = bytes([_INTEGER << 3])
@@ -21,7 +21,7 @@ _VARINT = re.compile(rb"[\x80-\xff]{0,9}[\x00-\x7f]")
 
 
 def _payload(options: Buffer | None) -> bytes:
-    if options is None or len(options) > _MOST_BYTES:
+    if options is None or len(options) > _MAX_BYTES:
         raise ValueError("its options are missing, or too long")
     return bytes(options.view)
 
@@ -30,7 +30,7 @@ def _payload(options: Buffer | None) -> bytes:
 def _integers(payload: bytes) -> Mapping[str, int]:
     try:
         entries = flexbuffers.GetRoot(payload).AsMap
-        if len(entries) > _MOST_KEYS:
+        if len(entries) > _MAX_KEYS:
             raise ValueError
         return {entries.Keys[at].AsKey: entries.Values[at].AsInt for at in range(len(entries))}
     except Exception:  # the library raises whatever damage leads to

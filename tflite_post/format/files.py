@@ -59,7 +59,7 @@ def load(file: ModelFile) -> memoryview:
     return memoryview(content)
 
 
-class Image:
+class ModelBytes:
     """A file's bytes as a list of chunks, among which weights are still views of the source."""
 
     def __init__(self, chunks: Sequence[bytes | memoryview], path: str | None = None) -> None:
@@ -69,14 +69,14 @@ class Image:
         self._source: _MappedFile | None = None
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> Image:
+    def open(cls, path: str | os.PathLike[str]) -> ModelBytes:
         path = os.path.abspath(path)
         image = cls([view := load(path)], path)
         if isinstance(view.obj, _MappedFile):
             image._source = view.obj
         return image
 
-    def depend_on(self, original: Image) -> None:
+    def depend_on(self, original: ModelBytes) -> None:
         """Note that the chunks may be views of `original`."""
         self._source = original._source
 
@@ -102,7 +102,7 @@ class Image:
         return content
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Image, ([bytes(self)],)  # views cannot be pickled
+        return ModelBytes, ([bytes(self)],)  # views cannot be pickled
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path` in one step, or leave it as it was."""

@@ -30,8 +30,8 @@ from tflite_post.ir import (
 UNKNOWN_BUILTIN = "BUILTIN_"
 """Starts the kind of an op that is newer than the bindings. Its code follows."""
 
-MOST_AXES = 32
-MOST_ELEMENTS = 1 << 40
+MAX_AXES = 32
+MAX_ELEMENTS = 1 << 40
 _DTYPES = {dtype.value: dtype for dtype in DType}
 
 
@@ -183,8 +183,8 @@ class _Reader:
         key = (shape, signature, has_rank)
         if key not in self.declared:
             for sizes in (shape or (), signature or ()):
-                if len(sizes) > MOST_AXES or math.prod(filter(None, sizes)) ** 2 > MOST_ELEMENTS**2:
-                    raise ModelError(f"a tensor has over {MOST_AXES} axes or 2**40 elements.")
+                if len(sizes) > MAX_AXES or math.prod(filter(None, sizes)) ** 2 > MAX_ELEMENTS**2:
+                    raise ModelError(f"a tensor has over {MAX_AXES} axes or 2**40 elements.")
                 if min(sizes, default=0) < -1:
                     raise ValueError(f"a tensor has the shape {list(sizes)}")
             self.declared[key] = Declared(shape, signature, bool(has_rank))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from tflite_post.errors import RequestError
 from tflite_post.format import archive, indexed_metadata, layouts
-from tflite_post.format.files import Image
+from tflite_post.format.files import ModelBytes
 from tflite_post.format.leaves import OP_CODES, UNION_MEMBERS, pack_options
 from tflite_post.format.packer import WEIGHT_ALIGNMENT, Packer
 from tflite_post.format.reader import UNKNOWN_BUILTIN
@@ -28,7 +28,7 @@ FLATBUFFER_LIMIT = 1 << 31
 _Numbers = Mapping[Tensor | None, int]
 
 
-def write(model: Model) -> Image:
+def write(model: Model) -> ModelBytes:
     """Equal things are stored once, and what nothing uses is left out."""
     writer = _Writer(model, outside_start=WEIGHT_ALIGNMENT)
     size = writer.packer.size
@@ -43,8 +43,8 @@ def write(model: Model) -> Image:
         size = start + len(buffer)
     chunks.append(model.trailer)
     if model.archive:
-        chunks.append(archive.placed_at(model.archive, len(Image(chunks))))
-    return Image(chunks)
+        chunks.append(archive.placed_at(model.archive, len(ModelBytes(chunks))))
+    return ModelBytes(chunks)
 
 
 class _Writer:

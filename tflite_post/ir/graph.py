@@ -67,11 +67,11 @@ class Graph:
                 reader.inputs[position] = new
         self.edits += 1
 
-    def substitute(self, heirs: Mapping[Tensor, Tensor]) -> None:
+    def substitute(self, replacements: Mapping[Tensor, Tensor]) -> None:
         """Make the op that writes each key write its value, and its readers follow."""
-        for op in {old.producer for old in heirs if old.producer}:
-            op.outputs = [heirs.get(tensor, tensor) for tensor in op.outputs]
-        for old, new in heirs.items():
+        for op in {old.producer for old in replacements if old.producer}:
+            op.outputs = [replacements.get(tensor, tensor) for tensor in op.outputs]
+        for old, new in replacements.items():
             if old.producer:
                 old.producer, new.producer = None, old.producer
             self.redirect(old, new)

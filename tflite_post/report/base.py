@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tflite_post.format import Image
+from tflite_post.format import ModelBytes
 
 
 class BaseReport:
@@ -21,7 +21,7 @@ class BaseReport:
         """As `schemas/report.schema.json` describes it."""
         raise NotImplementedError
 
-    def page(self, model_name: str = "model", files: Sequence[Image] = ()) -> str:
+    def page(self, model_name: str = "model", files: Sequence[ModelBytes] = ()) -> str:
         """As one self-contained HTML file. `files` are the models before and after a change."""
         raise NotImplementedError
 
@@ -30,13 +30,13 @@ class BaseReport:
         as_json: bool,
         html: str | os.PathLike[str] | None = None,
         source: object = None,
-        files: Sequence[Image] = (),
+        files: Sequence[ModelBytes] = (),
     ) -> None:
         """A page is named after `source`, if that is a path."""
         self.prints_json = as_json
         if html is not None:
             name = os.path.basename(source) if isinstance(source, str | os.PathLike) else "model"
-            Image([self.page(name, files).encode()]).save(html)
+            ModelBytes([self.page(name, files).encode()]).save(html)
 
     def to_json(self) -> str:
         import json

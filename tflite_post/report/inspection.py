@@ -15,18 +15,18 @@ from tflite_post.analysis.versions import (
     needed_runtime,
     required_version,
 )
-from tflite_post.edits.fitting import DATA_SIZED, form_of
-from tflite_post.edits.ports import SIDES
-from tflite_post.edits.shapes import sized_by_data
-from tflite_post.format import Image
+from tflite_post.format import ModelBytes
 from tflite_post.format.archive import member_names
 from tflite_post.ir import Model, Op, Tensor
+from tflite_post.ir.ports import SIDES
+from tflite_post.passes.interface.static_shapes import sized_by_data
+from tflite_post.passes.legalize.legalizer import DATA_SIZED, form_of
 from tflite_post.report.base import BaseReport, finite
 from tflite_post.report.summary import MemoryCurve, Summary, byte_shares
 from tflite_post.report.text import abridged, section, table
 from tflite_post.targets.target import OUTSIDE_BUFFERS_SINCE, Target
 
-_MOST_PORTS, _MOST_ISLANDS = 24, 8
+_MAX_PORTS, _MAX_ISLANDS = 24, 8
 
 
 class Inspection(BaseReport):
@@ -84,7 +84,7 @@ class Inspection(BaseReport):
         islands = [
             f"{len(ops)} op{'s' * (len(ops) > 1)} from {ops[0]}" for ops in self.float_islands
         ]
-        found = {"Float islands": abridged(islands, _MOST_ISLANDS)}
+        found = {"Float islands": abridged(islands, _MAX_ISLANDS)}
         for target, reasons in self.rejected.items():
             found[f"On {target}"] = [f"{why} ({count})" for why, count in reasons.items()] or [
                 "Every op fits."
@@ -96,7 +96,7 @@ class Inspection(BaseReport):
         for side in SIDES:
             lines += section(
                 f"{side.title()}s",
-                abridged(table(self.summary.port_rows(side), "<<<<"), _MOST_PORTS),
+                abridged(table(self.summary.port_rows(side), "<<<<"), _MAX_PORTS),
             )
         lines += section("Ops", table(self.op_rows(), "<<>"))
         shares = (
@@ -108,7 +108,7 @@ class Inspection(BaseReport):
             lines += section(title, found)
         return lines + section("Tensors", table(self.tensor_rows(), "<<<<<<"))
 
-    def page(self, model_name: str = "model", files: Sequence[Image] = ()) -> str:
+    def page(self, model_name: str = "model", files: Sequence[ModelBytes] = ()) -> str:
         from tflite_post.report.page import inspection_page
 
         return inspection_page(self, model_name)

@@ -6,17 +6,17 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tflite_post.edits.ports import SIDES
-from tflite_post.format import Image
+from tflite_post.format import ModelBytes
+from tflite_post.ir.ports import SIDES
 from tflite_post.report.base import BaseReport
 from tflite_post.report.comparison import Comparison
 from tflite_post.report.summary import Summary
 from tflite_post.report.text import abridged, change, section, share, table
 from tflite_post.rewrite import Fidelity
-from tflite_post.rewrite.driver import Log
+from tflite_post.rewrite.engine import Log
 
 _WAYS_OUT = ("--lossy", "--target litert")
-_MOST_PORTS = 24
+_MAX_PORTS = 24
 
 
 class ArenaReport(NamedTuple):
@@ -96,7 +96,7 @@ class Report(BaseReport):
             quantized = sum(bool(row[-1]) for row in rows)  # callers need every scale
             lines += section(
                 f"{side.title()}s",
-                abridged(table(rows, "<<<<"), len(rows) if quantized else _MOST_PORTS),
+                abridged(table(rows, "<<<<"), len(rows) if quantized else _MAX_PORTS),
             )
         lines += section(
             "Rules", table(((name, count, kind) for name, kind, count in self.fired), "<><")
@@ -109,7 +109,7 @@ class Report(BaseReport):
         caveats = [self.arena.caveat] if self.arena else []
         return [*self.notes, *caveats, *([] if self.explain else self._hints())]
 
-    def page(self, model_name: str = "model", files: Sequence[Image] = ()) -> str:
+    def page(self, model_name: str = "model", files: Sequence[ModelBytes] = ()) -> str:
         from tflite_post.report.page import optimization_page
 
         return optimization_page(self, model_name, files)

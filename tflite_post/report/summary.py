@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any, NamedTuple
 
-from tflite_post.edits.ports import SIDES, Port, Side, ports
 from tflite_post.ir import Graph, Model
-from tflite_post.memory.lifetimes import profile
+from tflite_post.ir.ports import SIDES, Port, Side, ports
+from tflite_post.passes.memory.lifetimes import profile
 from tflite_post.report.base import finite
 
 

@@ -28,7 +28,7 @@ class Change:
         self.old_ops: dict[Op, None] = {}
         self.old_tensors: dict[Tensor, None] = {}
         self._kept: set[Tensor] = set()
-        self._heirs: dict[Tensor, Tensor] = {}  # whose place each value takes, name and all
+        self._replacements: dict[Tensor, Tensor] = {}  # whose place each value takes, name and all
         self._find_new()
         self._require_no_cycle()
         self._find_old()
@@ -109,7 +109,7 @@ class Change:
             can_inherit = (
                 old.producer in self.old_ops
                 and value.producer is not None
-                and value not in self._heirs
+                and value not in self._replacements
                 and graph not in value.readers
             )
             if can_inherit and is_new:
@@ -122,7 +122,7 @@ class Change:
                 require(not is_weight(value), _UNPACKED_OUTPUT)
             require(not (is_weight(value) and _is_returned_unpacked(old, graph)), _UNPACKED_OUTPUT)
             if can_inherit and (is_new or graph in old.readers):
-                self._heirs[value] = old
+                self._replacements[value] = old
 
     @property
     def changes_arithmetic(self) -> bool:
@@ -157,15 +157,15 @@ class Change:
         for op in self.new_ops:
             op.origin = self.site.origin
             graph.add(op, rank)
-        for value, old in self._heirs.items():
+        for value, old in self._replacements.items():
             if value.producer and value.producer.is_opaque:
                 old.declared = value.declared  # a custom kernel may rely on it
             elif old.declared and value.shape and not _refines(old.declared.claim, value.shape):
                 old.declared = old.declared if graph in old.readers else None
             old.shape, old.entries = value.shape, value.entries
-        graph.substitute(self._heirs)
+        graph.substitute(self._replacements)
         declare_new_shapes(self.new_ops)
-        holders = [self._heirs.get(value, value) for value in self.values.values()]
+        holders = [self._replacements.get(value, value) for value in self.values.values()]
         for old, holder in zip(self.values, holders, strict=True):
             if holder is not old:
                 if holder.origin is None and holder.producer:

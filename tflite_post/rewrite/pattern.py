@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeAlias, TypeVar, get_args, get_origin
 
 from tflite_post.ir import Op, Tensor
-from tflite_post.rewrite.trail import LONGEST, Trail, trails
+from tflite_post.rewrite.trail import MAX_STEPS, Trail, trails
 from tflite_post.rewrite.view import View
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ def _context(op: Op, passed: frozenset[str]) -> _Context:
     ops = {tensor.producer for tensor in op.inputs if tensor and tensor.producer}
     near = far = frozenset([before.kind for before in ops])
     if not passed.isdisjoint(near):
-        for _ in range(LONGEST):
+        for _ in range(MAX_STEPS):
             ops = {
                 tensor.producer
                 for step in ops

@@ -11,7 +11,7 @@ from tflite_post.rewrite.guards import require_unshared
 from tflite_post.rewrite.view import View
 
 V = TypeVar("V", bound=View, covariant=True)
-LONGEST = 8
+MAX_STEPS = 8
 
 
 class Trail(Generic[V]):
@@ -49,7 +49,7 @@ def trails(end: Tensor, *views: type[V]) -> Iterator[Trail[V]]:
     while True:
         yield Trail(end, steps)
         for view in views:
-            if len(steps) < LONGEST and (step := view.of(end.producer)):
+            if len(steps) < MAX_STEPS and (step := view.of(end.producer)):
                 break
         else:
             return

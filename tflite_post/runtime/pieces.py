@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tflite_post.analysis.effects import is_pure
-from tflite_post.format import Image, read, write
+from tflite_post.format import ModelBytes, read, write
 from tflite_post.ir import Array, Graph, Model, Op, Tensor
 from tflite_post.runtime import flex_kernels, larq_kernels
 from tflite_post.runtime.sandbox import RunError
@@ -25,7 +25,7 @@ def has_stand_in_kernel(op: Op) -> bool:
     return op.kind in _KERNELS
 
 
-def excerpt(ops: Sequence[Op], outputs: Sequence[Tensor] = ()) -> tuple[Graph, Image]:
+def excerpt(ops: Sequence[Op], outputs: Sequence[Tensor] = ()) -> tuple[Graph, ModelBytes]:
     """A model of these ops alone. It takes what none writes, and by default returns the rest."""
     written = dict.fromkeys(tensor for op in ops for tensor in op.outputs)
     needed = dict.fromkeys(tensor for op in ops for tensor in op.operands if tensor not in written)

@@ -2,7 +2,7 @@
 
 In the child, each call into an interpreter is a numbered step. If the child dies, the function
 is run again in a new one, where the fatal step raises `RunError` in place of running. So to the
-function, a crash or a hang is an ordinary exception. After `MOST_DEATHS` of them, all later steps
+function, a crash or a hang is an ordinary exception. After `MAX_DEATHS` of them, all later steps
 raise it too, so that the function still comes to an end.
 
 This module imports nothing heavy, so that a child can start while its parent imports numpy.
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
-MOST_DEATHS = 8
+MAX_DEATHS = 8
 _BOOT = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[2:]; "
     f"from {__name__} import serve; serve(sys.argv[1])"
@@ -181,8 +181,8 @@ def step(seconds: float) -> Iterator[None]:
     _Job.steps += 1
     if _Job.steps in _Job.fatal:
         raise RunError(_Job.fatal[_Job.steps])
-    if len(_Job.fatal) >= MOST_DEATHS and _Job.steps > max(_Job.fatal):
-        raise RunError(f"the interpreter was given up after {MOST_DEATHS} crashes or hangs")
+    if len(_Job.fatal) >= MAX_DEATHS and _Job.steps > max(_Job.fatal):
+        raise RunError(f"the interpreter was given up after {MAX_DEATHS} crashes or hangs")
     _Job.send("step", _Job.steps, seconds)
     faulthandler.dump_traceback_later(seconds, exit=True)  # needs no GIL, and no parent
     try:

@@ -18,7 +18,7 @@ from tflite_post.ir import Graph, Model, Op
 from tflite_post.targets.cpu import BUILTIN_KERNELS, XNNPACK
 from tflite_post.targets.device import Device
 from tflite_post.targets.gpu import ACCELERATOR, CLASSIC_DELEGATE, OPENGL
-from tflite_post.targets.micro import (
+from tflite_post.targets.micro.kernels import (
     CMSIS_NN,
     ESP_NN,
     MICRO_CUSTOM_OPS,

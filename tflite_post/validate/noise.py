@@ -11,7 +11,7 @@ import numpy as np
 from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.ir import Array, DType, Op, Shape, Tensor, is_static
 
-MOST_BYTES = 1 << 32
+MAX_BYTES = 1 << 32
 _TEXT = (b"the quick brown fox", b"jumps", b"over 13 lazy dogs, twice")
 
 
@@ -72,11 +72,11 @@ class Noise:
             return self.style.size or 1
         return stored if self.style.keeps_stored else (stored + 1) // 2
 
-    def value(self, tensor: Tensor, heir: Tensor | None = None) -> Array | None:
-        """In a shape and range that suit `heir` too. None for what Python cannot feed."""
-        shape = self.shape(heir if heir and not heir.order else tensor)
+    def value(self, tensor: Tensor, replacement: Tensor | None = None) -> Array | None:
+        """In a shape and range that suit `replacement` too. None for what Python cannot feed."""
+        shape = self.shape(replacement if replacement and not replacement.order else tensor)
         dtype, random = tensor.dtype, self.random
-        if np.prod(shape, dtype=float) * max(dtype.bits // 8, 8) > 2 * MOST_BYTES:
+        if np.prod(shape, dtype=float) * max(dtype.bits // 8, 8) > 2 * MAX_BYTES:
             return None
         if dtype is DType.STRING:
             return np.asarray(np.array(_TEXT)[random.integers(len(_TEXT), size=shape)])
@@ -85,7 +85,7 @@ class Noise:
         if dtype.is_integer or dtype is DType.BOOL:
             least, most = self._integer_range(tensor)
             return np.asarray(random.integers(least, most, shape, dtype.numpy, endpoint=True))
-        low, high = self._float_range(tensor, heir)
+        low, high = self._float_range(tensor, replacement)
         value = low + (high - low) * random.random(shape, np.float32)
         return np.asarray(np.floor(value + 0.5) if self.style.is_whole else value, dtype.numpy)
 
@@ -98,8 +98,8 @@ class Noise:
             low, high = max(low, self.style.integers[0]), self.style.integers[1]
         return int(low), int(high)
 
-    def _float_range(self, tensor: Tensor, heir: Tensor | None) -> tuple[float, float]:
-        expected = _expected_range(tensor) or _expected_range(heir)
+    def _float_range(self, tensor: Tensor, replacement: Tensor | None) -> tuple[float, float]:
+        expected = _expected_range(tensor) or _expected_range(replacement)
         return self._quietened(*expected, zero=0) if expected else self.style.floats
 
     def _quietened(self, low: float, high: float, zero: float) -> tuple[float, float]:

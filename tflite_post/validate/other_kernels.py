@@ -23,7 +23,7 @@ from tflite_post.validate.whole import Subject, Whole
 
 # Shares of an output's peak. Two sets of kernels round differently, so only garbage counts.
 _CLOSE, _GROSS = 0.01, 0.1
-_MOST_MACS_ON_MICRO = 500_000_000  # a few seconds on its reference kernels
+_MAX_MACS_ON_MICRO = 500_000_000  # a few seconds on its reference kernels
 _FEWEST_STEPS = 64  # that a quantized peak counts as
 # By which two kernels for one op may differ, however small the peak is.
 _ROUNDING_STEPS, _ROUNDING_ERROR = 2, 1e-5
@@ -51,7 +51,7 @@ def try_default_delegate(original: Whole, result: Whole, outcome: Check) -> None
 def try_micro(result: Whole, differences: Differences, outcome: Check) -> None:
     """Its kernels refuse some scales and sizes that no table of ops tells, and get others wrong."""
     subject = result.subject
-    is_quick = sum(map(multiply_accumulates, subject.model.ops())) < _MOST_MACS_ON_MICRO
+    is_quick = sum(map(multiply_accumulates, subject.model.ops())) < _MAX_MACS_ON_MICRO
     try:
         if not is_quick:
             subject.engine.open(subject.file, Kernels.MICRO)

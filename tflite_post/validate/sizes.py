@@ -9,7 +9,7 @@ import numpy as np
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, infer
 from tflite_post.ir import Array, Graph, Model, Op, Shape, Tensor, is_static
-from tflite_post.validate.noise import MOST_BYTES
+from tflite_post.validate.noise import MAX_BYTES
 from tflite_post.validate.pairing import Pair
 from tflite_post.validate.trials import Feeds
 
@@ -153,7 +153,7 @@ class OtherSizes:
                 if is_static(out.shape) and 0 in out.shape and 0 not in out.stored_shape:
                     return False
                 written += out.nbytes
-        return written < MOST_BYTES
+        return written < MAX_BYTES
 
     def _resized(self, shapes: Shapes) -> Feeds:
         """Drawn from values that ran, so that indexes stay in range."""

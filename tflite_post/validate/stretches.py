@@ -78,12 +78,20 @@ def _run(
         return None if value is None else convert(value, pair.twins[tensor], tensor)
 
     # Where the result now starts at an inner tensor in a coarser type, both start from that.
-    heirs = {twin: t for t in pair.b.inputs if (twin := pair.twins.get(t)) and twin.producer}
-    narrowed = {twin: heir for twin, heir in heirs.items() if coarser(twin, heir) is heir}
+    replacements = {twin: t for t in pair.b.inputs if (twin := pair.twins.get(t)) and twin.producer}
+    narrowed = {
+        twin: replacement
+        for twin, replacement in replacements.items()
+        if coarser(twin, replacement) is replacement
+    }
 
     def shared(tensor: Tensor) -> Array | None:
-        value, heir = original(tensor), narrowed.get(tensor)
-        return value if value is None or heir is None else as_held_by(heir, value, tensor)
+        value, replacement = original(tensor), narrowed.get(tensor)
+        return (
+            value
+            if value is None or replacement is None
+            else as_held_by(replacement, value, tensor)
+        )
 
     a = Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, shared)
     b = Side(engine, pair.b, (s.ops_b for s in stretches), differences.anchors_b, converted)

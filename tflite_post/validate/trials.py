@@ -47,18 +47,20 @@ class Trials:
             yield from ((noise, self._steps(noise)) for noise in Noise.singular())
 
     def _steps(self, noise: Noise) -> list[Feeds]:
-        heirs = {self.pair.twins.get(tensor): tensor for tensor in self.pair.b.inputs}
-        steps = self.samples or [self._noise(noise, heirs) for _ in range(self.steps)]
-        return [self._shared(feeds, heirs) for feeds in steps]
+        replacements = {self.pair.twins.get(tensor): tensor for tensor in self.pair.b.inputs}
+        steps = self.samples or [self._noise(noise, replacements) for _ in range(self.steps)]
+        return [self._shared(feeds, replacements) for feeds in steps]
 
-    def _noise(self, noise: Noise, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:
-        values = {t: noise.value(t, heirs.get(t)) for t in self.pair.a.inputs}
+    def _noise(self, noise: Noise, replacements: Mapping[Tensor | None, Tensor]) -> Feeds:
+        values = {t: noise.value(t, replacements.get(t)) for t in self.pair.a.inputs}
         return {tensor: value for tensor, value in values.items() if value is not None}
 
-    def _shared(self, feeds: Feeds, heirs: Mapping[Tensor | None, Tensor]) -> Feeds:
+    def _shared(self, feeds: Feeds, replacements: Mapping[Tensor | None, Tensor]) -> Feeds:
         """Where the result takes a coarser type, both models get values that it can hold."""
         shared = dict(feeds)
         for tensor, value in feeds.items():
-            if (heir := heirs.get(tensor)) and coarser(tensor, heir) is heir:
-                shared[tensor] = as_held_by(heir, value, tensor)
+            if (replacement := replacements.get(tensor)) and coarser(
+                tensor, replacement
+            ) is replacement:
+                shared[tensor] = as_held_by(replacement, value, tensor)
         return shared

@@ -17,7 +17,7 @@ from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.constants import changed_lookups
 from tflite_post.validate.differences import cone
 from tflite_post.validate.measure import convert, is_informative, measure
-from tflite_post.validate.noise import MOST_BYTES
+from tflite_post.validate.noise import MAX_BYTES
 from tflite_post.validate.other_kernels import try_default_delegate, try_micro
 from tflite_post.validate.stretches import run_stretches
 from tflite_post.validate.top1 import Top1
@@ -62,7 +62,7 @@ class WholeCheck:
         """On the first set of kernels that runs the original."""
         written = sum(tensor.nbytes for op in self.original.graph.ops for tensor in op.outputs)
         for kernels in self._kernel_sets():
-            keep_all = written < MOST_BYTES and self._can_keep_all(kernels)
+            keep_all = written < MAX_BYTES and self._can_keep_all(kernels)
             self.a, self.b = (
                 side.start(kernels, keep_all) for side in (self.original, self.result)
             )

@@ -11,7 +11,7 @@ from tflite_post.report.summary import MemoryCurve
 from tflite_post.validate.verdict import Gap
 
 _WIDTH, _HEIGHT = 600, 200
-_MOST_CURVES, _MOST_GAPS = 4, 40
+_MAX_CURVES, _MAX_GAPS = 4, 40
 _DECADES = 8  # of relative error, which reach from below float32's rounding up to 1
 
 
@@ -46,7 +46,7 @@ def memory_chart(files: Mapping[str, Sequence[MemoryCurve]]) -> Markup | None:
     for label, curves in files.items():
         for curve in (curve for curve in curves if curve.peak):
             plots.setdefault(curve.signature, {})[label] = curve
-    shown = list(plots.items())[:_MOST_CURVES]
+    shown = list(plots.items())[:_MAX_CURVES]
     return section(
         "Memory over the run of ops",
         [(tag("h3", name) if len(plots) > 1 else None, _plot(curves)) for name, curves in shown],
@@ -101,7 +101,7 @@ def error_chart(gaps: Sequence[Gap]) -> Content:
     by_size = sorted(range(len(gaps)), key=lambda n: -gaps[n].relative)
     rows = [
         (gap.tensor, _amount(gap), f"{gap.relative:.1e}", bars(_logarithmic(gap.relative)))
-        for gap in (gaps[n] for n in sorted(by_size[:_MOST_GAPS]))
+        for gap in (gaps[n] for n in sorted(by_size[:_MAX_GAPS]))
     ]
     head = "tensor", "error", "of its peak", f"log, 1e-{_DECADES} to 1"
     rest = f"These are the {len(rows)} largest of {len(gaps):,}; --json has all."

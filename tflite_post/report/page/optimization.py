@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tflite_post.analysis.inference import analyze
-from tflite_post.format import Image, read
+from tflite_post.format import ModelBytes, read
 from tflite_post.report.comparison import Comparison
 from tflite_post.report.optimization import Report
 from tflite_post.report.page.charts import byte_chart, error_chart, memory_chart
 from tflite_post.report.page.markup import Content, Markup, clipped, tag
 from tflite_post.report.page.parts import (
     LONGEST_NAME,
-    MOST_ROWS,
+    MAX_ROWS,
     bullets,
     page,
     ports,
@@ -24,11 +24,11 @@ from tflite_post.report.page.parts import (
 from tflite_post.report.summary import MemoryCurve, byte_shares
 from tflite_post.validate.verdict import Verdict
 
-_MOST_SITES = 5
+_MAX_SITES = 5
 _MOODS = {Verdict.PARTLY_CHECKED: "doubt", Verdict.DIFFERENT: "bad"}
 
 
-def optimization_page(report: Report, model_name: str, files: Sequence[Image]) -> str:
+def optimization_page(report: Report, model_name: str, files: Sequence[ModelBytes]) -> str:
     """`files` are the original and the result. Without them two charts are left out."""
     check, (head, *sizes) = report.check, report.size_rows()
     totals = [row for row in sizes if not row[0].startswith(" ")]
@@ -71,7 +71,7 @@ def _verdict(report: Report) -> Markup:
     return tile("check", verdict.value, rules, _MOODS.get(verdict, "good"))
 
 
-def _measurements(files: Sequence[Image]) -> Content:
+def _measurements(files: Sequence[ModelBytes]) -> Content:
     """From the files themselves, so that a run without a page pays nothing for them."""
     shares, curves = {}, {}
     for label, image in zip(("before", "after"), files, strict=False):
@@ -104,13 +104,13 @@ def _errors(check: Comparison) -> Content:
 
 def _declined(report: Report) -> Iterator[Markup]:
     groups = sorted(report.declined_sites().items(), key=lambda group: -len(group[1]))
-    for (rule, reason), sites in groups[:MOST_ROWS]:
+    for (rule, reason), sites in groups[:MAX_ROWS]:
         count = tag("span.faint", f" ({len(sites):,})")
-        places = [clipped(site, LONGEST_NAME) for site in sites[:_MOST_SITES]]
+        places = [clipped(site, LONGEST_NAME) for site in sites[:_MAX_SITES]]
         yield tag(
             "details",
             tag("summary", tag("b", rule), f": {reason}", count),
-            bullets(places + ["..."] * (len(sites) > _MOST_SITES)),
+            bullets(places + ["..."] * (len(sites) > _MAX_SITES)),
         )
-    if len(groups) > MOST_ROWS:
-        yield tag("p.faint", f"... and {len(groups) - MOST_ROWS:,} more; --explain has all")
+    if len(groups) > MAX_ROWS:
+        yield tag("p.faint", f"... and {len(groups) - MAX_ROWS:,} more; --explain has all")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from tflite_post.edits.ports import SIDES
+from tflite_post.ir.ports import SIDES
 from tflite_post.report.page.markup import Content, Markup, clipped, document, tag
 from tflite_post.report.summary import Summary
 from tflite_post.report.text import abridged
 
-MOST_ROWS = 200
+MAX_ROWS = 200
 LONGEST_NAME = 160
 _COLUMNS = {"<": "name", "=": "word", ">": "number", "#": "bars"}
 
@@ -50,8 +50,8 @@ def table(head: Sequence[Content], rows: Iterable[Sequence[Content]], columns: s
 
     if not (rows := list(rows)):
         return None
-    grid = tag("table", row("th", head) if head else None, (row("td", r) for r in rows[:MOST_ROWS]))
-    return tag("div.scroll", grid), more(len(rows) - MOST_ROWS)
+    grid = tag("table", row("th", head) if head else None, (row("td", r) for r in rows[:MAX_ROWS]))
+    return tag("div.scroll", grid), more(len(rows) - MAX_ROWS)
 
 
 def more(count: int) -> Markup | None:

@@ -1,0 +1,1 @@
+"""Replaces the ops that a target does not support."""

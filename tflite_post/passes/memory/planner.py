@@ -1,0 +1,231 @@
+"""Chooses among orders, strips and plans for the first graph, by the arena that each needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
+
+from tflite_post.analysis.cost import multiply_accumulates
+from tflite_post.analysis.inference import declare_new_shapes
+from tflite_post.analysis.versions import required_version
+from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
+from tflite_post.ir import Model, Op, Tensor
+from tflite_post.passes.memory import placement
+from tflite_post.passes.memory.lifetimes import profile
+from tflite_post.passes.memory.order import leanest_order
+from tflite_post.passes.memory.persistent import persistent_bytes
+from tflite_post.passes.memory.search import Cut, Search, Sketch
+from tflite_post.passes.memory.sharing import Owner
+from tflite_post.passes.memory.strips import in_strips
+from tflite_post.targets.target import Target
+
+_MAX_BUILT = 24  # sketches, in one round
+_SHORTLIST = 8  # candidates of each kind that are placed quickly
+_FINALISTS = 3  # and those that are placed thoroughly
+_MAX_POLISHED = 2000  # ops; with more, a thorough placement is too slow to help
+_MACS_LEEWAY = 1.1  # a sketch's arithmetic runs a little high
+_ARENA_LEEWAY = 1.05  # and its arena may too
+_POLISH_GAIN = 1.15  # the most that a thorough placement is expected to win
+
+
+class Candidate(NamedTuple):
+    """One way to run the first graph."""
+
+    ops: list[Op]
+    stretches: list[Cut]  # those that run in strips
+    arena: int  # by estimate
+    plan: Mapping[Owner, int]  # empty if the runtime places the tensors
+
+    @property
+    def price(self) -> tuple[int, int, int]:
+        return count_macs(self.ops), len(self.ops), self.arena
+
+
+def count_macs(ops: Iterable[Op]) -> int:
+    return sum(map(multiply_accumulates, ops))
+
+
+def can_plan(model: Model) -> bool:
+    """TFLite Micro gives every subgraph the offsets of the first."""
+    return len(model.graphs) == 1
+
+
+def estimate(model: Model) -> int:
+    return as_it_stands(model).arena
+
+
+def as_it_stands(model: Model) -> Candidate:
+    graph = model.graphs[0]
+    ops = list(graph.ops)
+    planned = graph.tensors() if model.get_metadata(MEMORY_PLAN) else ()
+    plan: dict[Owner, int] = {t: t.arena_offset for t in planned if t.arena_offset >= 0}
+    return Candidate(ops, [], placement.greedy(graph, ops, plan).size + _overhead(model, ops), plan)
+
+
+def _overhead(model: Model, ops: Sequence[Op]) -> int:
+    """All but the first graph's tensors. Called graphs are counted as if at its peak."""
+    others = model.graphs[1:]
+    called = max((max(profile(graph), default=0) for graph in others), default=0)
+    return persistent_bytes([*ops, *(op for graph in others for op in graph.ops)]) + called
+
+
+def with_plan(model: Model, candidate: Candidate, shares: bool, is_thorough: bool) -> Candidate:
+    """With an offline plan, if that needs less."""
+    placed = placement.offline(model.graphs[0], candidate.ops, shares, is_thorough)
+    arena = placed.size + _overhead(model, candidate.ops)
+    if arena >= candidate.arena:
+        return candidate
+    return candidate._replace(arena=arena, plan=placed.offsets)
+
+
+def replanned(model: Model, goal: int = 0) -> Candidate:
+    """For an edited model that came with a memory plan. A plan that meets `goal` will do.
+
+    Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.
+    """
+    ops = list(model.graphs[0].ops)
+    best = Candidate(
+        ops, [], placement.greedy(model.graphs[0], ops).size + _overhead(model, ops), {}
+    )
+    for is_thorough in (False, True) if can_plan(model) else ():
+        if best.arena > goal:
+            best = with_plan(model, best, shares=False, is_thorough=is_thorough)
+    return best
+
+
+def adopt(model: Model, candidate: Candidate) -> None:
+    graph = model.graphs[0]
+    if candidate.ops != list(graph.ops):
+        for op in list(graph.ops):
+            graph.remove(op)
+        for op in candidate.ops:
+            graph.add(op)
+    for tensor in graph.tensors():
+        tensor.arena_offset = candidate.plan.get(tensor, -1)
+    if not candidate.plan:
+        model.set_metadata(MEMORY_PLAN, None)
+    elif model.get_metadata(MEMORY_PLAN) is None:
+        model.set_metadata(MEMORY_PLAN, empty_plan())
+
+
+class Planner:
+    """Builds candidates, and leaves the model as it is."""
+
+    def __init__(self, model: Model, target: Target, extra_macs: float, may_plan: bool) -> None:
+        self.model, self.graph, self.target = model, model.graphs[0], target
+        self.may_plan, self.standing = may_plan, as_it_stands(model)
+        self.macs = count_macs(self.graph.ops)
+        self.spare_macs = self.macs * extra_macs
+        self.orders = [self.standing.ops]
+        if (leanest := leanest_order(self.graph)) != self.standing.ops and self._is_safe(leanest):
+            self.orders.append(leanest)
+        self._own_tensors = set(self.graph.tensors())
+        self._strips: dict[tuple[Search, Cut], list[Op]] = {}
+        self._constants: dict[object, Tensor] = {}
+
+    def _is_safe(self, order: list[Op]) -> bool:
+        """Whether the ops can run in this order with no more faults than in their own."""
+        graph = self.graph
+        before, own = self.target.graph_faults([graph]), graph.ops
+        graph.ops = {op: rank for rank, op in enumerate(order)}
+        added, graph.ops = self.target.graph_faults([graph]) - before, own
+        return not added
+
+    def cheapest_first(self, limit: int) -> Iterator[Candidate]:
+        """Those that fit by estimate."""
+        for candidate in self._hopefuls(limit):
+            is_close = limit < candidate.arena <= _POLISH_GAIN * limit
+            placed = self._polished(candidate) if is_close else candidate
+            if placed.arena <= limit:
+                yield placed
+
+    def least(self, leeway: float) -> Candidate:
+        """The cheapest of those within a factor of the least arena."""
+        tried = [self.standing, *self._unsplit]
+        for search, sketches in self._sketches.items():
+            likeliest = sorted(sketches, key=attrgetter("arena"))
+            built = self._built((search, sketch) for sketch in likeliest)
+            tried += islice(built, _SHORTLIST // len(self.orders))
+        tried += map(self._polished, sorted(tried, key=attrgetter("arena"))[:_FINALISTS])
+        limit = leeway * min(candidate.arena for candidate in tried)
+        return min((c for c in tried if c.arena <= limit), key=attrgetter("price"))
+
+    def _hopefuls(self, limit: int) -> Iterator[Candidate]:
+        yield self.standing
+        yield from self._unsplit
+        room = _ARENA_LEEWAY * limit - _overhead(self.model, self.standing.ops)
+        fitting = [
+            (search, sketch)
+            for search, sketches in self._sketches.items()
+            for sketch in sketches
+            if sketch.arena <= room
+        ]
+        fitting.sort(key=lambda pair: (pair[1].macs, pair[1].lasting))
+        yield from self._built(fitting)
+
+    @cached_property
+    def _unsplit(self) -> list[Candidate]:
+        return [self._placed(ops, []) for ops in self.orders]
+
+    @cached_property
+    def _sketches(self) -> dict[Search, list[Sketch]]:
+        sharings = (False, True) if self.may_plan else (False,)
+        searches = [Search(self.graph, ops, shares) for ops in self.orders for shares in sharings]
+        most = _MACS_LEEWAY * self.spare_macs
+        return {search: [s for s in search.sketches() if s.macs <= most] for search in searches}
+
+    def _built(self, sketches: Iterable[tuple[Search, Sketch]]) -> Iterator[Candidate]:
+        """Those that keep to the arithmetic and to the target."""
+        for search, sketch in islice(sketches, _MAX_BUILT):
+            ops = [op for cut in sketch.cuts for op in self._ops_of(search, cut)]
+            if count_macs(ops) <= self.macs + self.spare_macs and self._suit_target(ops):
+                yield self._placed(ops, sketch.stretches)
+
+    def _suit_target(self, ops: Sequence[Op]) -> bool:
+        new = {(op.kind, op.out.dtype): op for op in ops if op.origin is None and op.outputs}
+        if any(map(self.target.misfit, new.values())):
+            return False
+        added, replaced = set(ops) - self.graph.ops.keys(), self.graph.ops.keys() - ops
+        # An op that a device handles badly is no worse there for running in strips.
+        return all(
+            {device.limit(op) for op in added} <= {None, *map(device.limit, replaced)}
+            for device in self.target.devices
+        )
+
+    def _ops_of(self, search: Search, cut: Cut) -> Sequence[Op]:
+        if cut.strips == 1:
+            return search.ops[cut.start : cut.stop]
+        if (search, cut) not in self._strips:
+            self._strips[search, cut] = self._split(search, cut)
+        return self._strips[search, cut]
+
+    def _split(self, search: Search, cut: Cut) -> list[Op]:
+        layers = [layer for layer in search.layers[cut.start : cut.stop] if layer]
+        ops = in_strips(layers, search.results(cut), cut.strips, slice_first=search.shares)
+        for op in ops:
+            op.inputs = [tensor and self._shared(tensor) for tensor in op.inputs]
+            if op.origin is None:
+                op.version = required_version(op)
+        declare_new_shapes(ops)
+        return ops
+
+    def _shared(self, tensor: Tensor) -> Tensor:
+        """Each tensor costs a record in the arena, so equal new constants become one."""
+        if not tensor.is_constant or tensor in self._own_tensors:
+            return tensor
+        return self._constants.setdefault((tensor.data, tensor.shape), tensor)
+
+    def _placed(self, ops: list[Op], stretches: list[Cut]) -> Candidate:
+        arena = placement.greedy(self.graph, ops).size + _overhead(self.model, ops)
+        candidate = Candidate(ops, stretches, arena, {})
+        if not self.may_plan:
+            return candidate
+        return with_plan(self.model, candidate, shares=True, is_thorough=False)
+
+    def _polished(self, candidate: Candidate) -> Candidate:
+        if not self.may_plan or len(candidate.ops) > _MAX_POLISHED:
+            return candidate
+        return with_plan(self.model, candidate, shares=True, is_thorough=True)

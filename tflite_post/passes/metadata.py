@@ -1,0 +1,83 @@
+"""Keeps true, or drops, the metadata that a change has made stale."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+
+from tflite_post.analysis.versions import first_runtime, format_runtime, oldest_runtime
+from tflite_post.errors import ModelError, RequestError
+from tflite_post.format import indexed_metadata, task_metadata
+from tflite_post.format.cursor import UnknownFieldError
+from tflite_post.ir import CUSTOM, Model
+from tflite_post.passes.interface.descriptions import Descriptions
+
+_RUNTIME_VERSION = "min_runtime_version"
+_LEGACY_SIGNATURES = "signature_defs_metadata"
+_DISPATCH = f"{CUSTOM}DISPATCH_OP"
+_COMPILED_OPS = {_DISPATCH, "DELEGATE"} | {
+    CUSTOM + name for name in ("ethos-u", "edgetpu-custom-op", "NeutronGraph")
+}
+
+
+def frozen_reason(model: Model) -> str | None:
+    """Why a model's graph and memory plan must stay as they are, if they must."""
+    if model.get_metadata(indexed_metadata.COMPRESSION) is not None:
+        return "the model has compressed weights"
+    if is_sealed(model) or any(op.kind in _COMPILED_OPS for op in model.ops()):
+        return "the model is compiled for an accelerator"
+    return None
+
+
+def is_sealed(model: Model) -> bool:
+    """Whether opaque bytes hold offsets or indexes into the file, so that no byte may move."""
+    marks = (indexed_metadata.COMPRESSION, "LiteRtStamp")
+    has_mark = any(model.get_metadata(name) is not None for name in marks)
+    return has_mark or any(op.kind == _DISPATCH for op in model.ops())
+
+
+class MetadataUpdate:
+    """Remembers the interface of a model as it was read."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.descriptions = Descriptions(model)
+        self.interface = self._interface()
+
+    def _interface(self) -> list[object]:
+        tensors = (t for graph in self.model.entries for t in (*graph.inputs, *graph.outputs))
+        return [
+            (tensor, tensor.name, tensor.order, tensor.encoding, tensor.declared)
+            for tensor in tensors
+        ]
+
+    def finish(self) -> Iterator[str]:
+        """Yields a note for each thing that users should know."""
+        model = self.model
+        if model.edits:
+            self._update_runtime_version()
+        edges = [
+            (graph, op) for graph in model.graphs for edge in graph.control_edges for op in edge
+        ]
+        if any(op not in graph.ops for graph, op in edges):
+            yield from self._drop(indexed_metadata.CONTROL_EDGES, "it ordered ops that are gone")
+        if self._interface() != self.interface:
+            yield from self._drop(_LEGACY_SIGNATURES, "it described the old inputs and outputs")
+            try:
+                yield from self.descriptions.update()
+            except UnknownFieldError as error:
+                raise RequestError(f"the metadata cannot follow the edit: {error}") from None
+            except (ModelError, IndexError, ValueError, struct.error):
+                yield from self._drop(task_metadata.NAME, "it is damaged, or did not fit the model")
+
+    def _drop(self, name: str, reason: str) -> Iterator[str]:
+        if self.model.get_metadata(name) is not None:
+            self.model.set_metadata(name, None)
+            yield f"The metadata '{name}' was dropped: {reason}."
+
+    def _update_runtime_version(self) -> None:
+        model = self.model
+        is_known = all(op.is_custom or first_runtime(op.kind, op.version) for op in model.ops())
+        if is_known and model.get_metadata(_RUNTIME_VERSION) is not None:
+            version = format_runtime(oldest_runtime(model)).encode()
+            model.set_metadata(_RUNTIME_VERSION, version.ljust(16, b"\0"))
