@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.resizing import resizable_inputs
+from tflite_post.analysis.resizing import open_shapes, resizable_inputs
 from tflite_post.ceiling import Ceiling
 from tflite_post.ir import Model, Tensor
 from tflite_post.ir.snapshot import Snapshot
@@ -39,6 +39,11 @@ class Simplifier:
         self.start.restore()
         self.ceiling.admit()
         while harm := self._attempt():
+            devices = self.policy.target.devices
+            exposed = [d for d in devices if harm in d.exposures and d not in self.policy.shielded]
+            if exposed:
+                self.policy = self.policy._replace(shielded=(*self.policy.shielded, *exposed))
+                continue
             culprit, harm = self._bisect(harm)
             vetoed = sum(site.rule == culprit.rule for site in self.vetoes)
             self.vetoes[culprit if vetoed < _VETOES_PER_RULE else Site(culprit.rule)] = harm
@@ -61,10 +66,12 @@ class Simplifier:
         if self.log.sites != self.earlier.sites:
             self.start.restore()
         self.log = self.earlier.copy()
-        with resizable_inputs(self.model, self.pinned):
-            rewrite(
-                self.model, self.rules, self.policy._replace(max_rewrites=max_rewrites), self.log
-            )
+        policy, opened = self.policy._replace(max_rewrites=len(self.log.sites) + max_rewrites), None
+        while opened != (
+            opened := open_shapes(self.model, self.pinned)
+        ):  # a rewrite can fix a size
+            with resizable_inputs(self.model, opened):
+                rewrite(self.model, self.rules, policy, self.log)
         if self.log.sites == self.earlier.sites:
             return None
         declare_new_shapes(self.model.ops())

@@ -231,7 +231,11 @@ NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape 
             MICRO,
             "its window does not fit its input. Give the true sizes with --input-shape.",
         ),
-        (model(uneven_fc, "int8"), runtime("2.8") | LOSSY, "with per-tensor dense layers."),
+        (
+            model(uneven_fc, "int8", (-1, 4)),
+            runtime("2.8") | LOSSY,
+            "with per-tensor dense layers.",
+        ),
         (model(lambda n, x: n.quantize(n.gelu(x, approximate=True))), MICRO, NEEDS_LOSSY),
         (model(lambda n, x: n.gelu(x)), MICRO, "only its tanh form can be spelled out."),
         (model(lambda n, x: n.sub(3, x), "float32", DYNAMIC), runtime("2.2"), NEEDS_PINS),

@@ -120,7 +120,7 @@ def rescaled_relu(net):
     ("dtype", "build", "lossy", "expected"),
     [
         ("float32", lambda net: gated_zeros(net, net.logistic(net.x)), False, "ABS"),
-        ("float32", lambda net: gated_zeros(net, net.input()), False, "MUL ADD ABS"),
+        ("float32", lambda net: gated_zeros(net, net.exp(net.x)), False, "EXP MUL ADD ABS"),
         ("int8", lambda net: gated_zeros(net, net.x), False, "ADD ABS"),
         ("int8", lambda net: gated_zeros(net, net.x), True, "ABS"),
         ("int8", rescaled_relu, False, "CONV_2D RESHAPE RELU"),

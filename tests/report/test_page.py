@@ -13,6 +13,8 @@ import pytest
 
 import tflite_post
 from tests.nets import Net
+from tests.validate import models
+from tests.validate.test_wrong_rules import applying, to_relu, wrong
 from tflite_post.cli import main
 from tflite_post.format import write
 from tflite_post.ir import Buffer, Op
@@ -129,7 +131,7 @@ def test_a_page_of_optimize_has_each_part_even_without_explain(path):
 
 def test_a_page_says_that_the_check_failed_or_was_not_run(path):
     with pytest.raises(tflite_post.MismatchError) as caught:
-        tflite_post.optimize(rounding_model(), rtol=0, atol=0, html=path)
+        applying(models.plain(lambda net, x: net.abs(x)), wrong("ABS", to_relu), html=path)
     fault = caught.value.report.check.faults[0]
     assert f"no model was written {fault}" in Page(path.read_text("utf-8")).text
 

@@ -25,6 +25,8 @@ def models(tmp_path, monkeypatch):
     Path("int8.tflite").write_bytes(net.bytes(net.relu(y), net.sign(net.dequantize(y))))
     net = Net("int8")
     Path("micro.tflite").write_bytes(net.bytes(net.conv(net.conv(net.x))))
+    net = Net()
+    Path("swish.tflite").write_bytes(net.bytes(net.hard_swish(net.x)))
     Path("empty.tflite").touch()
     np.save("samples.npy", net.normal(3, 6, 6, 4))
 
@@ -42,7 +44,7 @@ def objects_in(value):
     [
         ("optimize float.tflite -o out", 0, "optimize", "rules stretch_errors output_errors"),
         ("optimize float.tflite -o out --data samples.npy", 0, "optimize", "top1_agreement"),
-        ("optimize float.tflite -o out --rtol 0 --atol 0", 1, "optimize", "faults"),
+        ("optimize swish.tflite -o out --runtime 1.14 --rtol 0", 1, "optimize", "faults"),
         ("optimize int8.tflite -o out --explain --no-validate", 0, "optimize", "declined scale"),
         ("optimize micro.tflite -o out --min-arena", 0, "optimize", "arena"),
         ("optimize micro.tflite empty.tflite -o out", 2, "batch", "report error"),

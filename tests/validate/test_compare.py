@@ -287,7 +287,7 @@ def test_a_missing_kernel_that_only_the_result_meets_at_loading_is_no_fault():
     net.graph.add(Op(f"{CUSTOM}FlexUnknown", [flat], [out]))
     original = net.bytes(out)
     oracle.interpreter(original).allocate_tensors()
-    result = optimize(original)
+    result = optimize(original, batch=1)
     assert "SHAPE" not in oracle.op_names(result)
     assert "was not run as a whole" in said(result.report.check)
 

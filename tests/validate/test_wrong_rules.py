@@ -41,9 +41,9 @@ def applying(content, rule, **options):
     return result
 
 
-def fault(content, rule):
+def fault(content, rule, **options):
     with pytest.raises(tflite_post.MismatchError) as caught:
-        applying(content, rule, only="blunder", lossy=True)
+        applying(content, rule, only="blunder", lossy=True, **options)
     assert "rewritten by blunder" in str(caught.value)
     return str(caught.value)
 
@@ -87,7 +87,7 @@ def test_a_rule_that_holds_at_the_stored_size_only(shape, stored, as_if_static):
     net.x.declared = Declared.of(shape, stored)
     content = net.bytes(named(net.sum(net.x, [axis], keep_dims=True)))
     rule = wrong("SUM", as_if_static, Fidelity.ROUNDING)
-    assert "'victim'" in fault(content, rule)
+    assert "'victim'" in fault(content, rule, input_shape=shape)
 
 
 def shifted(by):

@@ -6,7 +6,7 @@ size as dynamic, unless weights are made for it or the user has pinned it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 from tflite_post.analysis import kinds
@@ -20,12 +20,16 @@ _MATCH_WEIGHTS = kinds.LINEAR | {"BATCH_MATMUL"}
 _TAKE_ONE_SIZE = _MATCH_WEIGHTS | {"SQUEEZE", "UNPACK"}
 
 
-@contextmanager
-def resizable_inputs(model: Model, pinned: Collection[Tensor]) -> Iterator[None]:
-    """Within it, a shape has only the sizes that hold for every input that the model takes."""
+def open_shapes(model: Model, pinned: Collection[Tensor]) -> dict[Tensor, Shape]:
+    """For each input that may be resized, its shape with -1 for each size that may change."""
     inputs = (tensor for graph in model.entries for tensor in graph.inputs)
-    given = {tensor: tensor.shape for tensor in inputs if tensor.shape and tensor not in pinned}
-    opened = {tensor: _open_shape(tensor, shape) for tensor, shape in given.items()}
+    return {t: _open_shape(t, t.shape) for t in inputs if t.shape and t not in pinned}
+
+
+@contextmanager
+def resizable_inputs(model: Model, opened: Mapping[Tensor, Shape | None]) -> Iterator[None]:
+    """Within it, a shape has only the sizes that hold for every input that the model takes."""
+    given = {tensor: tensor.shape for tensor in opened}
     if opened == given:
         yield
         return
@@ -50,7 +54,7 @@ def _computed(model: Model, inputs: Collection[Tensor]) -> list[Tensor]:
     return [*inputs, *(tensor for op in model.ops() for tensor in op.outputs)]
 
 
-def _set_shapes(model: Model, shapes: dict[Tensor, Shape]) -> None:
+def _set_shapes(model: Model, shapes: Mapping[Tensor, Shape | None]) -> None:
     for tensor, shape in shapes.items():
         tensor.shape = shape
     analyze(model)

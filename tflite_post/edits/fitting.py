@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tflite_post.analysis.inference import infer
-from tflite_post.analysis.resizing import resizable_inputs
+from tflite_post.analysis.resizing import open_shapes, resizable_inputs
 from tflite_post.analysis.versions import is_overstated, required_version
 from tflite_post.edits import vendor_lowerings  # noqa: F401
 from tflite_post.edits.lowerings import LOWERINGS, Lowering, fidelity_of, make_broadcast_explicit
@@ -49,7 +49,7 @@ class Fitter:
         """Raises RequestError with every op that has no equivalent."""
         if not self.target.is_restricted:
             return
-        with resizable_inputs(self.model, pins.pinned):
+        with resizable_inputs(self.model, open_shapes(self.model, pins.pinned)):
             self._fit_all(may_edit)
         self.failures.clear()
         edits = self.model.edits

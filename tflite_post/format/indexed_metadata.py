@@ -77,8 +77,8 @@ def lowered(model: Model, tensors: Sequence[Sequence[Tensor]]) -> list[tuple[str
         numbers = [_EDGES_VERSION, len(model.graphs)]
         for graph in model.graphs:
             index = {op: index for index, op in enumerate(graph.ops)}
-            numbers.append(len(graph.control_edges))
-            numbers += [2 * index[op] for edge in graph.control_edges for op in edge]
+            edges = [edge for edge in graph.control_edges if index.keys() >= {*edge}]
+            numbers += [len(edges), *(2 * index[op] for edge in edges for op in edge)]
         fresh[CONTROL_EDGES] = Buffer(bytes(_encode(numbers)))
     return [
         (name, payload if isinstance(payload, _Misfit) else fresh.get(name, payload))

@@ -22,6 +22,7 @@ from tflite_post.rewrite.ledger import Ledger
 from tflite_post.rewrite.pattern import Matcher
 from tflite_post.rewrite.rule import Fidelity, GraphPass, LocalRule, Proposal, Refusal, Rule
 from tflite_post.rewrite.sensitivity import Sensitivity
+from tflite_post.targets.device import Device
 from tflite_post.targets.target import Target, one_of_each_sort
 
 _MOST_REWRITES_PER_OP = 50
@@ -45,6 +46,8 @@ class Policy(NamedTuple):
     explain: bool = False
     vetoes: Mapping[Site, str] = MappingProxyType({})
     """The rewrites that turned out to harm the model as a whole, each with the reason."""
+    shielded: tuple[Device, ...] = ()
+    """Their fallback ops stay, since they keep a mishandled op off the device."""
     max_rewrites: float = math.inf
 
 
@@ -101,7 +104,6 @@ class _Driver:
         self.ledger, self.agenda = Ledger(model), Agenda()
         self.sensitivity: Sensitivity | None = None
         self.special_values: SpecialValues | None = None
-        self.applied = 0
         self.rewrites_left = _MOST_REWRITES_PER_OP * (1 + sum(1 for _ in model.ops()))
         self.declined: dict[Rule | None, list[tuple[str, Refusal]]] = {}
         active = [rule for rule in rules if policy.explain or rule.name not in policy.disabled]
@@ -169,7 +171,6 @@ class _Driver:
         require(rule.name not in self.policy.disabled, "--only or --skip leaves this rule out")
         site = Site(rule.name, graph.origin, change.site.origin)
         self.require_no_veto(site)
-        self.applied += 1
         self.rewrites_left -= 1
         if self.rewrites_left < 0:
             raise RuntimeError(f"the rules go in a circle, {rule.name} among them")
@@ -224,6 +225,8 @@ class _Driver:
             [*change.new_ops, *new_readers], [*change.old_ops, *old_readers]
         ):
             raise DeclinedError(regression)
+        for device in self.policy.shielded:
+            require(not any(map(device.falls_back, change.old_ops)), device.exposures[0])
         for op in change.new_ops:
             if objection := target.objection(op, replaced):
                 raise DeclinedError(objection)
@@ -240,7 +243,9 @@ class _Driver:
         require(is_unsigned, "it could change the sign of a zero, which a later op tells apart")
 
     def require_no_veto(self, site: Site) -> None:
-        require(self.applied < self.policy.max_rewrites, "the rewrites before it were enough")
+        require(
+            len(self.log.sites) < self.policy.max_rewrites, "the rewrites before it were enough"
+        )
         if vetoes := self.policy.vetoes:
             for key in (site, Site(site.rule)):
                 require(key not in vetoes, vetoes.get(key, ""))

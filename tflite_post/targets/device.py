@@ -63,6 +63,10 @@ class Device:
     ) -> None:
         self.name, self.graph_limits = name, tuple(graph_limits)
         self.has_one_partition, self.minds_fallbacks = has_one_partition, minds_fallbacks
+        self.exposures = [
+            f"an op that {name} {does} would move onto it"
+            for does in ("cannot handle", "miscomputes")
+        ]
         self._by_kind: dict[str, list[Limit]] = defaultdict(list)
         for limit in sorted(limits, key=lambda limit: limit.severity):
             for kind in limit.kinds.split() if isinstance(limit.kinds, str) else limit.kinds:
@@ -83,6 +87,9 @@ class Device:
                 if limit.applies(op):
                     return limit
         return None
+
+    def falls_back(self, op: Op) -> bool:
+        return (limit := self.limit(op)) is not None and limit.severity is FALLBACK
 
     def describe(self, op: Op, limit: Limit) -> str:
         return f"{self.name} {_VERBS[limit.severity]} {op.kind} {limit.form}".rstrip()
@@ -118,9 +125,9 @@ class Device:
         flex_ops = [op for op in ops if op.kind.startswith(flex.PREFIX)]
         delegated = largest_partition(ops, taken.difference(flex_ops))
         if worst := max((severities.get(op, 0) for op in (*delegated, *flex_ops)), default=0):
-            yield f"an op that {self.name} cannot handle would move onto it"
+            yield self.exposures[0]
         if worst is WRONG:
-            yield f"an op that {self.name} miscomputes would move onto it"
+            yield self.exposures[1]
         yield from [f"{self.name} would leave more ops to the CPU"] * (
             (len(ops) - len(delegated)) * self.minds_fallbacks
         )
