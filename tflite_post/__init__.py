@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tflite_post.errors import Error, MismatchError, ModelError, RequestError, UsageError
 
-TYPE_CHECKING = False  # `typing` would slow `--help`
 if TYPE_CHECKING:
     from tflite_post.api import Result, compare, export, inspect, optimize
 

@@ -10,9 +10,9 @@ from tflite_post.errors import RequestError
 from tflite_post.format import ModelBytes
 from tflite_post.ir import Model, is_static
 from tflite_post.ir.ports import SIDES, ports
-from tflite_post.options import Options
+from tflite_post.options import OptimizeOptions
+from tflite_post.analysis.compiled import frozen_reason
 from tflite_post.passes.memory.lifetimes import profile
-from tflite_post.passes.metadata import frozen_reason
 from tflite_post.report import Inspection, Report
 
 _WORTH_A_WORD = 0.02
@@ -24,45 +24,44 @@ _BOLDER_REWRITES: dict[str, dict[str, Any]] = {
 
 
 def advise(
-    model: Model, inspection: Inspection, image: ModelBytes, runtime: str | None
+    model: Model, inspection: Inspection, file: ModelBytes, runtime: str | None
 ) -> Iterator[str]:
-    """`image` is the file that `model` was read from."""
+    """`file` is the file that `model` was read from."""
     if frozen := frozen_reason(model):
         yield f"Nothing: {frozen}."
         return
-    if (plain := _tried(image, explain=True)) is None:
+    if (plain := _tried(file, explain=True)) is None:
         return
-    yield from _on_rewrites(image, plain)
-    yield from _on_edges(image, plain)
-    yield from _on_shapes(image, model)
+    yield from _on_rewrites(file, plain)
+    yield from _on_edges(file, plain)
+    yield from _on_shapes(file, model)
     if (names := inspection.bytes.get("names", 0)) > _WORTH_A_WORD * inspection.summary.size:
         yield f"--strip-names saves up to {names:,} bytes."
     if not inspection.rejected["TFLite Micro"]:
         yield from _on_memory(model)
-    elif len(image) <= _MAX_FOR_MICRO:
-        yield from _on_fitting(image, "TFLite Micro", "target", "micro")
+    elif len(file) <= _MAX_FOR_MICRO:
+        yield from _on_fitting(file, "TFLite Micro", "target", "micro")
     if runtime and any(ops for name, ops in inspection.rejected.items() if name != "TFLite Micro"):
-        yield from _on_fitting(image, "that release", "runtime", runtime)
+        yield from _on_fitting(file, "that release", "runtime", runtime)
 
 
-def _tried(image: ModelBytes, **keywords: Any) -> Report | None:
+def _tried(file: ModelBytes, **keywords: Any) -> Report | None:
     """What `optimize` does with these options, unchecked, or None if it refuses."""
     try:
-        return pipeline.transform(
-            image, Options.parse({**keywords, "no_validate": True}), {}
-        ).report
+        request = pipeline.parse(OptimizeOptions(**keywords, validate=False))
+        return pipeline.transform(file, request, {}).report
     except RequestError:
         return None
 
 
-def _on_rewrites(image: ModelBytes, report: Report) -> Iterator[str]:
+def _on_rewrites(file: ModelBytes, report: Report) -> Iterator[str]:
     fewest = report.after.ops.total()
     if (gone := report.before.ops.total() - fewest) > 0:
         yield f"optimize removes {_ops(gone)}."
     for flags, keywords in _BOLDER_REWRITES.items():
-        if not any("--" in reason for _, _, reason in report.declined):
+        if not report.ways_out:
             return  # no refusal names an option
-        report = _tried(image, explain=True, **keywords) or report
+        report = _tried(file, explain=True, **keywords) or report
         if (left := report.after.ops.total()) < fewest:
             yield f"{flags} removes {_ops(report.before.ops.total() - left)} in all."
             fewest = left
@@ -72,10 +71,10 @@ def _ops(count: int) -> str:
     return f"{count:,} op{'s' * (count > 1)}"
 
 
-def _on_edges(image: ModelBytes, plain: Report) -> Iterator[str]:
+def _on_edges(file: ModelBytes, plain: Report) -> Iterator[str]:
     def removes(kinds: tuple[str, ...], **keywords: Any) -> bool:
         before = sum(plain.after.ops[kind] for kind in kinds)
-        report = _tried(image, **keywords) if before else None
+        report = _tried(file, **keywords) if before else None
         return report is not None and sum(report.after.ops[kind] for kind in kinds) < before
 
     if removes(("QUANTIZE", "DEQUANTIZE"), strip_io=True):
@@ -85,9 +84,9 @@ def _on_edges(image: ModelBytes, plain: Report) -> Iterator[str]:
             yield f"--drop-{side}-transpose hands the TRANSPOSE at the {side} to the caller."
 
 
-def _on_shapes(image: ModelBytes, model: Model) -> Iterator[str]:
+def _on_shapes(file: ModelBytes, model: Model) -> Iterator[str]:
     shapes = [port.tensor.shape or () for port in ports(model, "input")]
-    if any(shape[:1] == (-1,) for shape in shapes) and _tried(image, batch=1):
+    if any(shape[:1] == (-1,) for shape in shapes) and _tried(file, batch=1):
         yield "--batch 1 makes the batch static, which delegates and compilers prefer."
     if not all(is_static(shape[1:]) for shape in shapes):
         yield "--input-shape makes the other sizes static."
@@ -99,8 +98,8 @@ def _on_memory(model: Model) -> Iterator[str]:
         yield "--min-arena may lower the RAM that it needs: a few ops hold the peak."
 
 
-def _on_fitting(image: ModelBytes, where: str, option: str, value: str) -> Iterator[str]:
+def _on_fitting(file: ModelBytes, where: str, option: str, value: str) -> Iterator[str]:
     for lossy in (False, True):
-        if _tried(image, lossy=lossy, **{option: value}):
+        if _tried(file, lossy=lossy, **{option: value}):
             yield f"--{option} {value}{' --lossy' * lossy} makes every op fit {where}."
             return

@@ -9,13 +9,10 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
+from typing import Any, TextIO
 
 from tflite_post.cli.arguments import parse
 from tflite_post.errors import Error, printable
-
-TYPE_CHECKING = False  # `typing` would slow `--help`
-if TYPE_CHECKING:
-    from typing import Any, TextIO
 
 INTERRUPTED = 130
 _SANDBOX = "tflite_post.runtime.sandbox"

@@ -15,7 +15,8 @@ import tflite_post
 from tflite_post.cli import unwind_on_signals
 from tflite_post.cli.progress import progress
 from tflite_post.errors import Error, RequestError, UsageError, printable
-from tflite_post.options import Options
+from tflite_post import pipeline
+from tflite_post.options import OptimizeOptions
 from tflite_post.runtime import sandbox
 
 
@@ -51,7 +52,7 @@ class Entry(NamedTuple):
 
 
 def optimize_all(models: list[str], output: str, keywords: Mapping[str, Any]) -> int:
-    Options(**keywords)  # a bad option is one error, not one for each model
+    pipeline.parse(OptimizeOptions(**keywords))  # a bad option is one error, not one for each model
     if keywords.get("html"):
         raise UsageError("--html writes the page of one model. Run each by itself, or use --json.")
     paths, as_json = _paths(models), keywords.get("json")

@@ -60,9 +60,9 @@ def export(model: str, output: str, **keywords: Any) -> int:
 
 
 def rules(json: bool = False) -> int:
-    from tflite_post.passes.simplify import RULES
+    from tflite_post.pipeline import CATALOGUE
     from tflite_post.report.catalogue import Catalogue
 
-    catalogue = Catalogue(RULES)
+    catalogue = Catalogue(CATALOGUE)
     print(catalogue.to_json() if json else catalogue)
     return 0

@@ -153,7 +153,6 @@ class _Reader:
             if 0 in (tensor.shape or ()) and not (tensor.producer or tensor in graph.inputs):
                 tensor.data = tensor.data or Buffer(b"")
         graph.debug_index = debug
-        graph.edits = 0
 
     def tensor(self, known: dict[int, Tensor], origin: int, fields: list[int]) -> None:
         (shape, dtype, buffer, name, quant, variable, sparsity, signature, has_rank, variants,

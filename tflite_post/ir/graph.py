@@ -20,7 +20,6 @@ class Graph:
         self.control_edges: list[tuple[Op, Op]] = []
         self.debug_index = -1
         self.origin: int | None = None  # its number in the file that was read
-        self.edits = 0  # since it was read
 
     @classmethod
     def borrowing(
@@ -39,7 +38,6 @@ class Graph:
                 tensor.readers.setdefault(op, []).append(position)
         for tensor in op.outputs:
             tensor.producer = op
-        self.edits += 1
 
     def remove(self, op: Op) -> None:
         del self.ops[op]
@@ -48,7 +46,6 @@ class Graph:
         for tensor in op.outputs:
             if tensor.producer is op:
                 tensor.producer = None
-        self.edits += 1
 
     def set_outputs(self, outputs: Sequence[Tensor]) -> None:
         for tensor in self.outputs:
@@ -56,7 +53,6 @@ class Graph:
         self.outputs = list(outputs)
         for position, tensor in enumerate(outputs):
             tensor.readers.setdefault(self, []).append(position)
-        self.edits += 1
 
     def redirect(self, old: Tensor, new: Tensor) -> None:
         """Make every op that reads `old` read `new`. The graph's outputs stay."""
@@ -65,7 +61,6 @@ class Graph:
             new.readers.setdefault(reader, []).extend(positions)
             for position in positions:
                 reader.inputs[position] = new
-        self.edits += 1
 
     def substitute(self, replacements: Mapping[Tensor, Tensor]) -> None:
         """Make the op that writes each key write its value, and its readers follow."""

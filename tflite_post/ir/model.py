@@ -39,10 +39,6 @@ class Model:
             yield from graph.ops
 
     @property
-    def edits(self) -> int:
-        return sum(graph.edits for graph in self.graphs)
-
-    @property
     def entries(self) -> list[Graph]:
         """The graphs that users call: the first, and those with a signature."""
         return list(dict.fromkeys([self.graphs[0], *(s.graph for s in self.signatures)]))

@@ -1,36 +1,50 @@
-"""A model's graphs at one moment, so that a pass can be taken back."""
+"""A model at one moment: to tell what a pass has changed, and to take its rewrites back."""
 
 from __future__ import annotations
 
+from tflite_post.ir.graph import Graph
 from tflite_post.ir.model import Model
 
 
 class Snapshot:
-    """Holds what rewriting changes: the ops, their operands, and what is known of each tensor."""
-
     def __init__(self, model: Model) -> None:
-        self._graphs = [
-            (
-                graph,
-                graph.edits,
-                [(op, [*op.inputs], [*op.outputs], op.version) for op in graph.ops],
-            )
-            for graph in model.graphs
+        self._graphs = {graph: _GraphState(graph) for graph in model.graphs}
+        self._layout = [*model.graphs], len(model.signatures), model.weights_outside
+        self._names = [
+            [[t.name for graph in model.entries for t in (*graph.inputs, *graph.outputs)]],
+            [[*signature.inputs, *signature.outputs] for signature in model.signatures],
         ]
-        self.tensors = {
-            tensor: (tensor.shape, tensor.entries, tensor.declared, tensor.origin)
-            for op in model.ops()
-            for tensor in op.inputs + op.outputs
-            if tensor
-        }
+
+    def edited_since(self, earlier: Snapshot) -> set[Graph]:
+        """The graphs that differ in more than names. The first answers for the model's layout."""
+        edited = {g for g, state in self._graphs.items() if state != earlier._graphs.get(g)}
+        return edited | set(self._layout[0][: self._layout != earlier._layout])
+
+    def is_renamed_since(self, earlier: Snapshot) -> bool:
+        return self._names != earlier._names
 
     def restore(self) -> None:
-        for graph, edits, ops in self._graphs:
+        """Undo what the engine has done since."""
+        for graph, state in self._graphs.items():
             for op in list(graph.ops):
                 graph.remove(op)
-            for op, inputs, outputs, version in ops:
+            for op, inputs, outputs, version, _ in state.ops:
                 op.inputs, op.outputs, op.version = [*inputs], [*outputs], version
                 graph.add(op)
-            graph.edits = edits
-        for tensor, facts in self.tensors.items():
-            tensor.shape, tensor.entries, tensor.declared, tensor.origin = facts
+            for tensor, entries in state.entries.items():
+                tensor.shape, tensor.declared, tensor.origin, *_ = state.tensors[tensor]
+                tensor.entries = entries
+
+
+class _GraphState:
+    def __init__(self, graph: Graph) -> None:
+        self.ends = [*graph.inputs], [*graph.outputs]
+        self.ops = [(op, [*op.inputs], [*op.outputs], op.version, op.extras) for op in graph.ops]
+        computed = [*graph.inputs, *(tensor for op in graph.ops for tensor in op.outputs)]
+        self.tensors = {t: (t.shape, t.declared, t.origin, t.dtype, t.quant) for t in computed}
+        self.entries = {tensor: tensor.entries for tensor in computed}
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _GraphState):
+            return False
+        return (self.ends, self.ops, self.tensors) == (other.ends, other.ops, other.tensors)

@@ -14,26 +14,6 @@ from tflite_post.passes.interface.descriptions import Descriptions
 
 _RUNTIME_VERSION = "min_runtime_version"
 _LEGACY_SIGNATURES = "signature_defs_metadata"
-_DISPATCH = f"{CUSTOM}DISPATCH_OP"
-_COMPILED_OPS = {_DISPATCH, "DELEGATE"} | {
-    CUSTOM + name for name in ("ethos-u", "edgetpu-custom-op", "NeutronGraph")
-}
-
-
-def frozen_reason(model: Model) -> str | None:
-    """Why a model's graph and memory plan must stay as they are, if they must."""
-    if model.get_metadata(indexed_metadata.COMPRESSION) is not None:
-        return "the model has compressed weights"
-    if is_sealed(model) or any(op.kind in _COMPILED_OPS for op in model.ops()):
-        return "the model is compiled for an accelerator"
-    return None
-
-
-def is_sealed(model: Model) -> bool:
-    """Whether opaque bytes hold offsets or indexes into the file, so that no byte may move."""
-    marks = (indexed_metadata.COMPRESSION, "LiteRtStamp")
-    has_mark = any(model.get_metadata(name) is not None for name in marks)
-    return has_mark or any(op.kind == _DISPATCH for op in model.ops())
 
 
 class MetadataUpdate:
@@ -51,10 +31,10 @@ class MetadataUpdate:
             for tensor in tensors
         ]
 
-    def finish(self) -> Iterator[str]:
+    def finish(self, is_edited: bool) -> Iterator[str]:
         """Yields a note for each thing that users should know."""
         model = self.model
-        if model.edits:
+        if is_edited:
             self._update_runtime_version()
         edges = [
             (graph, op) for graph in model.graphs for edge in graph.control_edges for op in edge

@@ -1,53 +1,61 @@
-"""Runs the rules, and leaves out those of their rewrites that harm the model as a whole."""
+"""Runs rules through the engine, and leaves out each rewrite that harms the model as a whole."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.resizing import resizable_inputs
-from tflite_post.ir import Model, Tensor
-from tflite_post.ir.snapshot import Snapshot
-from tflite_post.passes.ceiling import Ceiling
-from tflite_post.rewrite.engine import Log, Policy, Site, rewrite
-from tflite_post.rewrite.rule import Rule
+from tflite_post.analysis.resizing import open_shapes, resizable_inputs
+from tflite_post.passes.legalize import LOWERINGS
+from tflite_post.passes.state import State, model_pass
+from tflite_post.rewrite import DeclinedError, Rule
+from tflite_post.rewrite.cost import Harm
+from tflite_post.rewrite.engine import Engine
+from tflite_post.rewrite.log import Site
 
 _VETOES_PER_RULE = 3  # after so many, the rule is left out everywhere
 
 
-class Simplifier:
-    def __init__(
-        self,
-        model: Model,
-        rules: Sequence[Rule],
-        policy: Policy,
-        pinned: Collection[Tensor],
-        ceiling: Ceiling,
-        log: Log,
-    ) -> None:
-        self.model, self.rules, self.pinned, self.ceiling = model, rules, pinned, ceiling
-        self.vetoes = dict(policy.vetoes)
-        self.policy = policy._replace(vetoes=self.vetoes)
-        self.start, self.earlier = Snapshot(model), log
-        self.log = log.copy()
+@model_pass(lambda state: not (state.frozen or state.is_simplified))
+def simplify(state: State) -> None:
+    _Rewriter(state, state.request.catalogue, must_gain=False).run()
+    state.is_simplified = True
 
-    def run(self) -> Log:
-        """Returns the log that it was given, with what it did."""
+
+@model_pass(lambda state: state.target.time and not state.frozen)
+def tune(state: State) -> None:
+    """A speed-up is a lowering, or a rule of the target's own, that takes less time there."""
+    declined = state.log.declined
+    _Rewriter(state, (*state.target.rules, *LOWERINGS), must_gain=True).run()
+    state.log.declined = declined
+
+
+class _Rewriter:
+    def __init__(self, state: State, rules: Sequence[Rule], must_gain: bool) -> None:
+        self.state, self.rules, self.earlier = state, rules, state.log
+        target = state.target.for_model(state.model)
+        self.policy = state.policy._replace(target=target, must_gain=must_gain)
+
+    def run(self) -> None:
         if self._attempt() is None:
-            return self.log
-        self.start.restore()
-        self.ceiling.admit()
+            return
+        self.state.snapshot.restore()
+        self.state.ceiling.admit(bool(self.state.edited))  # an earlier edit may be the cause
         while harm := self._attempt():
+            policy = self.policy
+            if harm.shields and harm.shields not in policy.kept_ops:
+                self.policy = policy._replace(kept_ops={**policy.kept_ops, harm.shields: harm.reason})
+                continue
             culprit, harm = self._bisect(harm)
-            vetoed = sum(site.rule == culprit.rule for site in self.vetoes)
-            self.vetoes[culprit if vetoed < _VETOES_PER_RULE else Site(culprit.rule)] = harm
-        return self.log
+            if sum(site.rule == culprit.rule for site in policy.vetoes) >= _VETOES_PER_RULE:
+                culprit = Site(culprit.rule)
+            self.policy = policy._replace(vetoes={**policy.vetoes, culprit: harm.reason})
 
-    def _bisect(self, harm: str) -> tuple[Site, str]:
+    def _bisect(self, harm: Harm) -> tuple[Site, Harm]:
         """A rewrite before which the model is well, and after which it is not."""
-        sites = self.log.sites[len(self.earlier.sites) :]
-        good, bad = 0, len(sites)
+        sites = self.state.log.sites
+        good, bad = len(self.earlier.sites), len(sites)
         while bad - good > 1:
             middle = (good + bad) // 2
             if found := self._attempt(middle):
@@ -56,16 +64,23 @@ class Simplifier:
                 good = middle
         return sites[good], harm
 
-    def _attempt(self, max_rewrites: float = math.inf) -> str | None:
-        """Rewrite the model as it was given. Returns the harm done."""
-        if self.log.sites != self.earlier.sites:
-            self.start.restore()
-        self.log = self.earlier.copy()
-        with resizable_inputs(self.model, self.pinned):
-            rewrite(
-                self.model, self.rules, self.policy._replace(max_rewrites=max_rewrites), self.log
-            )
-        if self.log.sites == self.earlier.sites:
+    def _attempt(self, max_rewrites: float = math.inf) -> Harm | None:
+        """Rewrite the model as this pass found it. Returns what is worse than it may be."""
+        state, model = self.state, self.state.model
+        if state.log.sites != self.earlier.sites:
+            state.snapshot.restore()
+        state.log = log = self.earlier.copy()
+        policy, opened = self.policy._replace(max_rewrites=max_rewrites), None
+        # A rewrite can bring an input up to weights that fix its size, which allows others.
+        while opened != (opened := open_shapes(model, state.shapes.pinned)):
+            with resizable_inputs(model, opened):
+                log.declined = Engine(model, policy, log).run(self.rules)
+        if log.sites == self.earlier.sites:
             return None
-        declare_new_shapes(self.model.ops())
-        return self.ceiling.breach(self.log.growth)
+        declare_new_shapes(model.ops())
+        allowed, cost = state.ceiling.cost, state.ceiling.measure(log.growth)
+        try:
+            policy.goal.gain(allowed, cost)
+        except DeclinedError as objection:
+            return next(iter(cost.added_harms(allowed)), Harm(reason=str(objection)))
+        return None

@@ -20,11 +20,12 @@ from tflite_post.format.archive import member_names
 from tflite_post.ir import Model, Op, Tensor
 from tflite_post.ir.ports import SIDES
 from tflite_post.passes.interface.static_shapes import sized_by_data
-from tflite_post.passes.legalize.legalizer import DATA_SIZED, form_of
+from tflite_post.passes.legalize.legalizer import form_of, unsupported_ops
 from tflite_post.report.base import BaseReport, finite
 from tflite_post.report.summary import MemoryCurve, Summary, byte_shares
 from tflite_post.report.text import abridged, section, table
-from tflite_post.targets.target import OUTSIDE_BUFFERS_SINCE, Target
+from tflite_post.targets import Target
+from tflite_post.targets.releases import OUTSIDE_BUFFERS_SINCE
 
 _MAX_PORTS, _MAX_ISLANDS = 24, 8
 
@@ -145,18 +146,15 @@ class Inspection(BaseReport):
 
 
 def _rejections(model: Model, target: Target) -> Iterator[str]:
-    for op in model.ops():
-        if why := target.misfit(op):
-            hint = "; it overstates its version, which optimize --runtime corrects"
-            yield f"{form_of(op)}: {why}{hint * _fits_once_corrected(op, target)}"
-    if target.name == "micro":
-        yield from (f"{form_of(op)}: {DATA_SIZED}" for op in sized_by_data(model))
+    for op, why in unsupported_ops(model, target):
+        hint = "; it overstates its version, which optimize --runtime corrects"
+        yield f"{form_of(op)}: {why}{hint * _fits_once_corrected(op, target)}"
     if target.loads_outside_buffers:
         return
     if model.external_buffers:
         yield "weights in other files: it cannot load them"
     elif _has_outside_buffers(model):
-        option = "--target micro" if target.name == "micro" else "--runtime"
+        option = f"--target {target.name}" if target.has_static_shapes else "--runtime"
         yield f"buffers outside the flatbuffer: optimize {option} moves them inside"
 
 
@@ -165,7 +163,7 @@ def _fits_once_corrected(op: Op, target: Target) -> bool:
         return False
     corrected = copy(op)
     corrected.version = required_version(op)
-    return not target.misfit(corrected)
+    return target.supports(corrected)
 
 
 def _has_outside_buffers(model: Model) -> bool:

@@ -13,33 +13,11 @@ from tflite_post.report.comparison import Comparison
 from tflite_post.report.summary import Summary
 from tflite_post.report.text import abridged, change, section, share, table
 from tflite_post.rewrite import Fidelity
-from tflite_post.rewrite.engine import Log
+from tflite_post.passes.memory.arena import ArenaReport
+from tflite_post.rewrite.log import Log
 
 _WAYS_OUT = ("--lossy", "--target litert")
 _MAX_PORTS = 24
-
-
-class ArenaReport(NamedTuple):
-    """Bytes of TFLite Micro's arena, and the arithmetic that was spent on it."""
-
-    before: int
-    after: int
-    before_is_measured: bool
-    after_is_measured: bool
-    macs_before: int
-    macs_after: int
-
-    @property
-    def caveat(self) -> str:
-        ways = [
-            "measured" if m else "estimated"
-            for m in (self.before_is_measured, self.after_is_measured)
-        ]
-        how = ways[0] if ways[0] == ways[1] else f"{ways[0]} before and {ways[1]} after"
-        return (
-            f"The arena was {how} for TFLite Micro's 64-bit reference kernels. A vendor's kernels "
-            "need scratch of their own: --arena-margin leaves room for it."
-        )
 
 
 class Report(BaseReport):
@@ -51,9 +29,9 @@ class Report(BaseReport):
             (name, fidelity.label, count) for (name, fidelity), count in log.fired.most_common()
         ]
         self.fidelity = max((fidelity for _, fidelity in log.fired), default=Fidelity.EXACT).label
-        self.declined = list(
-            dict.fromkeys((name, str(site), why) for name, (site, why) in log.declined)
-        )
+        self.declined = list(dict.fromkeys((d.code, str(d.place), str(d)) for d in log.declined))
+        allowed = {(d.option, str(d.place)) for d in log.declined if d.option}
+        self.ways_out = Counter(sorted(option for option, _ in allowed))  # with the ops for each
         self.arena: ArenaReport | None = None
         self.check: Comparison | None = None
 
@@ -106,7 +84,7 @@ class Report(BaseReport):
         return lines + (self.check.lines() if self.check is not None else ["", "Check: not run"])
 
     def remarks(self) -> list[str]:
-        caveats = [self.arena.caveat] if self.arena else []
+        caveats = [_caveat(self.arena)] if self.arena else []
         return [*self.notes, *caveats, *([] if self.explain else self._hints())]
 
     def page(self, model_name: str = "model", files: Sequence[ModelBytes] = ()) -> str:
@@ -129,17 +107,10 @@ class Report(BaseReport):
         ]
 
     def _hints(self) -> list[str]:
-        sites = {
-            (option, site)
-            for _, site, why in self.declined
-            for option in _WAYS_OUT
-            if option in why
-        }
-        counts = Counter(option for option, _ in sites)
         return [
-            f"{option} would allow more rewrites ({counts[option]}); --explain lists them."
+            f"{option} would allow more rewrites ({self.ways_out[option]}); --explain lists them."
             for option in _WAYS_OUT
-            if counts[option]
+            if self.ways_out[option]
         ]
 
     def to_dict(self) -> dict[str, Any]:
@@ -158,3 +129,12 @@ class Report(BaseReport):
             "arena": self.arena and self.arena._asdict(),
             "check": None if self.check is None else self.check.to_dict(),
         }
+
+
+def _caveat(arena: ArenaReport) -> str:
+    before, after = ("measured" if m else "estimated" for m in (arena.before_is_measured, arena.after_is_measured))
+    how = before if before == after else f"{before} before and {after} after"
+    return (
+        f"The arena was {how} for TFLite Micro's 64-bit reference kernels. A vendor's kernels "
+        "need scratch of their own: --arena-margin leaves room for it."
+    )

@@ -1,4 +1,4 @@
-"""Making new ops. They belong to no graph until the driver accepts them."""
+"""Making new ops. They belong to no graph until the engine accepts them."""
 
 from __future__ import annotations
 

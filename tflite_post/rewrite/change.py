@@ -21,7 +21,8 @@ _UNPACKED_OUTPUT = "XNNPACK cannot return an unpacked constant"
 class Change:
     def __init__(self, graph: Graph, proposal: Proposal) -> None:
         self.graph = graph
-        self.site, values, self.is_exact, self._keeps_arithmetic = proposal
+        self.site, values = proposal.site, proposal.values
+        self._keeps_arithmetic = proposal.keeps_arithmetic
         self.values = {old: _last_value(old, values) for old in values}
         self.new_ops: list[Op] = []  # each after those that it reads
         self.new_tensors: dict[Tensor, None] = {}
@@ -169,7 +170,7 @@ class Change:
         for old, holder in zip(self.values, holders, strict=True):
             if holder is not old:
                 if holder.origin is None and holder.producer:
-                    holder.origin = old.origin  # so that the check can end a stretch here
+                    holder.origin = old.origin  # so that the check can end a changed region here
                 graph.redirect(old, holder)
         return holders
 

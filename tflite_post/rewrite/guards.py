@@ -12,11 +12,15 @@ T = TypeVar("T")
 class DeclinedError(Exception):
     """The pattern is there, but the rewrite would be wrong or unwise. The message says why."""
 
+    def __init__(self, reason: str, option: str = "") -> None:
+        super().__init__(reason)
+        self.option = option  # the flag that would allow the rewrite
 
-def require(condition: object, reason: str) -> None:
+
+def require(condition: object, reason: str, option: str = "") -> None:
     """A guard, and its line in `--explain`."""
     if not condition:
-        raise DeclinedError(reason)
+        raise DeclinedError(reason, option)
 
 
 def known(value: T | None, reason: str) -> T:

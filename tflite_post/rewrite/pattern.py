@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, Generic, TypeAlias, TypeVar, get_args, get_origin
+from typing import Any, Generic, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from tflite_post.ir import Op, Tensor
 from tflite_post.rewrite.trail import MAX_STEPS, Trail, trails
@@ -22,10 +22,10 @@ _Context: TypeAlias = tuple[str, frozenset[str], frozenset[str]]
 class Pattern:
     """A chain of views, each of which feeds the next: directly, or by way of a `Trail`."""
 
-    def __init__(self, function: Callable[..., object], scope: Mapping[str, object]) -> None:
-        """`scope` holds the local names that annotations may use."""
-        parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
-        *self._lead, root = (_part(function, parameter, scope) for parameter in parameters)
+    def __init__(self, function: Callable[..., object]) -> None:
+        hints = get_type_hints(function)
+        parameters = inspect.signature(function).parameters
+        *self._lead, root = (_part(function, name, hints.get(name)) for name in parameters)
         if isinstance(root, tuple):
             raise TypeError(f"the last parameter of {function.__name__} cannot be a Trail")
         self.root = root
@@ -57,12 +57,7 @@ def _writers(part: _Part, tensor: Tensor) -> Iterable[View | Trail[View]]:
     return (view,) if (view := part.of(tensor.producer)) else ()
 
 
-def _part(function: Callable[..., object], parameter: str, scope: Mapping[str, object]) -> _Part:
-    hint: Any = function.__annotations__.get(parameter)
-    names = function.__globals__
-    with suppress(NameError, AttributeError):
-        while isinstance(hint, str):  # `get_type_hints` would compile each one, at every start
-            hint = scope.get(hint) or names.get(hint) or eval(hint, names, scope)
+def _part(function: Callable[..., object], parameter: str, hint: Any) -> _Part:
     is_trail = get_origin(hint) is Trail
     (hint,) = get_args(hint) if is_trail else (hint,)
     views = (is_trail and get_args(hint)) or (hint,)

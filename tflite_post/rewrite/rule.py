@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
@@ -31,11 +30,13 @@ class Proposal(NamedTuple):
     values: Mapping[Tensor, Tensor]
     is_exact: bool = False  # here, although the rule as a whole may round
     keeps_arithmetic: bool = False  # the same kernels get the same numbers, NaN included
+    steps: Sequence[tuple[Rule, bool]] = ()  # the rules that it combines, each with `is_exact`
 
 
 class Refusal(NamedTuple):
     site: Op
     reason: str
+    option: str = ""
 
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | Proposal | None
@@ -45,10 +46,10 @@ Replacement: TypeAlias = Tensor | Sequence[Tensor] | Proposal | None
 class Rule:
     """What `--only`, `--skip`, `--explain` and the catalogue know."""
 
-    def __init__(self, function: Callable[..., object], fidelity: Fidelity) -> None:
+    def __init__(self, function: Callable[..., object], fidelity: Fidelity, family: str = "") -> None:
         self.name = function.__name__
         self.fidelity = fidelity
-        self.family = function.__module__.rpartition(".")[2]
+        self.family = family or function.__module__.rpartition(".")[2]
         summary, _, details = (function.__doc__ or "").strip().partition("\n\n")
         self.summary, self.details = " ".join(summary.split()), " ".join(details.split())
 
@@ -56,15 +57,10 @@ class Rule:
 class LocalRule(Rule):
     """Its parameters are its pattern."""
 
-    def __init__(
-        self,
-        function: Callable[..., Replacement],
-        fidelity: Fidelity,
-        scope: Mapping[str, object] | None = None,
-    ) -> None:
+    def __init__(self, function: Callable[..., Replacement], fidelity: Fidelity) -> None:
         super().__init__(function, fidelity)
         self.function = function
-        self.pattern = Pattern(function, scope or {})
+        self.pattern = Pattern(function)
 
     def propose(self, root: Op, match: Match) -> Proposal | None:
         replacement = self.function(*match)
@@ -89,10 +85,9 @@ def rule(fidelity: Fidelity) -> Callable[[Callable[..., Replacement]], LocalRule
     """Makes a rule of a function whose docstring starts with `before  =>  after`.
 
     `fidelity` is what holds for float32. Where a rule that rounds meets quantized or float16
-    values, the driver counts it as lossy.
+    values, the engine counts it as lossy.
     """
-    scope = sys._getframe(1).f_locals  # a view may be defined beside its rule, in a function
-    return lambda function: LocalRule(function, fidelity, scope)
+    return lambda function: LocalRule(function, fidelity)
 
 
 def graph_pass(fidelity: Fidelity) -> Callable[[PassFunction], GraphPass]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter
 
 from tflite_post.ir import Buffer, Model, Op, Tensor
+from tflite_post.rewrite.change import Change
 
 # Typical sizes of a table with its vectors, and its place in a list.
 _OP, _TENSOR, _BUFFER = 48, 32, 24
-NEW_NAME_LENGTH = 14
+_NEW_NAME_LENGTH = 14
+_UNCERTAINTY = 128  # a smaller rise is left to the measurement of the whole file
 
 
 class SizeModel:
@@ -19,31 +20,33 @@ class SizeModel:
         constants = {t for op in model.ops() for t in op.inputs if t and t.data is not None}
         self._users: Counter[Buffer | None] = Counter(tensor.data for tensor in constants)
 
-    def growth(
-        self,
-        ops: tuple[Collection[Op], Collection[Op]],
-        tensors: tuple[Collection[Tensor], Collection[Tensor]],
-    ) -> int:
-        """Each pair is what comes and what goes."""
-        total = sum(map(_op_size, ops[0])) - sum(map(_op_size, ops[1]))
-        total += sum(map(_size, tensors[0])) - sum(map(_size, tensors[1]))
-        for buffer, change in _changes(*tensors).items():
+    def rise(self, change: Change) -> int:
+        """The bytes that a change surely adds."""
+        growth = self._growth(change)
+        return growth if growth > _UNCERTAINTY else 0
+
+    def record(self, change: Change) -> int:
+        """For a change that is about to be committed. Returns the bytes that it adds."""
+        growth = self._growth(change)
+        self._users.update(_new_users(change))
+        return growth
+
+    def _growth(self, change: Change) -> int:
+        total = sum(map(_op_size, change.new_ops)) - sum(map(_op_size, change.old_ops))
+        total += sum(map(_size, change.new_tensors)) - sum(map(_size, change.old_tensors))
+        for buffer, added in _new_users(change).items():
             users = self._users[buffer]
-            total += (len(buffer) + _BUFFER) * ((users + change > 0) - (users > 0))
+            total += (len(buffer) + _BUFFER) * ((users + added > 0) - (users > 0))
         return total
 
-    def record(self, added: Iterable[Tensor], dropped: Iterable[Tensor]) -> None:
-        for buffer, change in _changes(added, dropped).items():
-            self._users[buffer] += change
 
-
-def _changes(added: Iterable[Tensor], dropped: Iterable[Tensor]) -> dict[Buffer, int]:
-    changes: dict[Buffer, int] = defaultdict(int)
-    for tensors, step in (added, 1), (dropped, -1):
+def _new_users(change: Change) -> dict[Buffer, int]:
+    users: dict[Buffer, int] = {}
+    for tensors, step in (change.new_tensors, 1), (change.old_tensors, -1):
         for tensor in tensors:
             if tensor.data is not None:
-                changes[tensor.data] += step
-    return changes
+                users[tensor.data] = users.get(tensor.data, 0) + step
+    return users
 
 
 def _op_size(op: Op) -> int:
@@ -51,5 +54,5 @@ def _op_size(op: Op) -> int:
 
 
 def _size(tensor: Tensor) -> int:
-    name = len(tensor.name) if tensor.readers or tensor.name else NEW_NAME_LENGTH
+    name = len(tensor.name) if tensor.readers or tensor.name else _NEW_NAME_LENGTH
     return _TENSOR + name + (len(tensor.quant.raw_scales) if tensor.quant else 0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from copy import copy
 from enum import IntEnum
@@ -12,6 +12,7 @@ from tflite_post.analysis import flex
 from tflite_post.analysis.features import holds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op
+from tflite_post.rewrite.cost import Harm
 
 
 class Severity(IntEnum):
@@ -63,10 +64,6 @@ class Device:
     ) -> None:
         self.name, self.graph_limits = name, tuple(graph_limits)
         self.has_one_partition, self.minds_fallbacks = has_one_partition, minds_fallbacks
-        self.exposures = [
-            f"an op that {name} {does} would move onto it"
-            for does in ("cannot handle", "miscomputes")
-        ]
         self._by_kind: dict[str, list[Limit]] = defaultdict(list)
         for limit in sorted(limits, key=lambda limit: limit.severity):
             for kind in limit.kinds.split() if isinstance(limit.kinds, str) else limit.kinds:
@@ -91,45 +88,40 @@ class Device:
     def falls_back(self, op: Op) -> bool:
         return (limit := self.limit(op)) is not None and limit.severity is FALLBACK
 
-    def describe(self, op: Op, limit: Limit) -> str:
-        return f"{self.name} {_VERBS[limit.severity]} {op.kind} {limit.form}".rstrip()
+    def complaint(self, op: Op) -> str | None:
+        limit = self.limit(op)
+        return limit and f"{self.name} {_VERBS[limit.severity]} {op.kind} {limit.form}".rstrip()
 
-    def regression(self, new_ops: Iterable[Op], old_ops: Iterable[Op]) -> str | None:
-        """What would be worse here with the new ops than it is with the old ones."""
-        after = [(limit, op) for op in new_ops if (limit := self.limit(op))]
-        if not after:
-            return None
-        before = [limit.severity for limit in map(self.limit, old_ops) if limit]
-        if self._harm([limit.severity for limit, _ in after]) <= self._harm(before):
-            return None
-        limit, op = max(after, key=lambda pair: pair[0].severity)
-        return self.describe(op, limit)
-
-    def _harm(self, severities: list[Severity]) -> tuple[bool, bool, int]:
+    def harm(self, ops: Iterable[Op]) -> Harm | None:
         """One wrong or refused op spoils a model, while ops on a slower path add up."""
+        if not (found := {op: limit.severity for op in ops if (limit := self.limit(op))}):
+            return None
+        severities = list(found.values())
         fallbacks = severities.count(FALLBACK) * self.minds_fallbacks
-        return WRONG in severities, REFUSED in severities, fallbacks
+        reason = self.complaint(max(found, key=found.__getitem__)) or ""
+        return Harm(WRONG in severities, REFUSED in severities, fallbacks, reason)
 
-    def graph_faults(self, graph: Graph) -> Iterator[tuple[str, Hashable]]:
-        """The consequence and the description of each fault that no single op shows."""
+    def graph_harms(self, graph: Graph) -> Iterator[tuple[Hashable, Harm]]:
+        """Those that no single op shows, each under a key by which it can be recognized."""
         for limit in self.graph_limits:
-            yield from ((limit.consequence, place) for place in limit.find(graph))
+            for place, count in Counter(limit.find(graph)).items():
+                yield (limit, place), Harm(wrong=count, reason=limit.consequence)
         if self.has_one_partition:
-            yield from ((consequence, None) for consequence in self._partition_faults(graph))
+            yield from enumerate(self._partition_harms(graph))
 
-    def _partition_faults(self, graph: Graph) -> Iterator[str]:
+    def _partition_harms(self, graph: Graph) -> tuple[Harm, Harm]:
         """An op that it mishandles does no harm while it lies outside the delegated partition."""
         ops = [op for op in graph.ops if not (op.outputs and is_weight(op.out))]
         severities = {op: limit.severity for op in ops if (limit := self.limit(op))}
         taken = {op for op in ops if not op.is_opaque and severities.get(op) is not FALLBACK}
         flex_ops = [op for op in ops if op.kind.startswith(flex.PREFIX)]
         delegated = largest_partition(ops, taken.difference(flex_ops))
-        if worst := max((severities.get(op, 0) for op in (*delegated, *flex_ops)), default=0):
-            yield self.exposures[0]
-        if worst is WRONG:
-            yield self.exposures[1]
-        yield from [f"{self.name} would leave more ops to the CPU"] * (
-            (len(ops) - len(delegated)) * self.minds_fallbacks
+        worst = max((severities.get(op, 0) for op in (*delegated, *flex_ops)), default=0)
+        exposure = f"an op that {self.name} cannot handle would move onto it"
+        left = (len(ops) - len(delegated)) * self.minds_fallbacks
+        return (
+            Harm(worst is WRONG, worst > FALLBACK, reason=exposure, shields=self.falls_back),
+            Harm(fallbacks=left, reason=f"{self.name} would leave more ops to the CPU"),
         )
 
 

@@ -23,7 +23,6 @@ def keep_signature(model: Model, key: str) -> Iterator[str]:
     dropped = [other for other in keys if other != key]
     if dropped or kept.graph is not model.graphs[0]:
         model.signatures, model.graphs = [kept], model.reachable([kept.graph])
-        kept.graph.edits += 1
     if dropped:
         yield f"Dropped the signatures {', '.join(map(repr, dropped))}."
 
@@ -150,7 +149,6 @@ def _set_ends(
         graph.inputs = inputs
     elif is_cut:
         graph.inputs = [tensor for tensor in old_inputs if tensor.readers]
-    graph.edits += graph.inputs != old_inputs
     for tensor in {*inputs, *outputs} - old_ends:
         tensor.name = tensor.name or f"tensor_{tensor.origin}"
     for signature in model.signatures_of(graph):

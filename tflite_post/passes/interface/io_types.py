@@ -19,18 +19,11 @@ from tflite_post.analysis.versions import required_version
 from tflite_post.errors import RequestError
 from tflite_post.ir import DType, Graph, Model, Op, Quant, Tensor, TensorExtras, is_static
 from tflite_post.ir.ports import SIDES, Port, Side, named, ports
+from tflite_post.request import IO_TYPES, TypeRequest
 from tflite_post.targets.micro.kernels import runs_on_micro
 
-IO_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16)
 _EIGHT_BITS = {DType.INT8, DType.UINT8}
 _RANKS: dict[Side, int] = {"input": -1, "output": 1 << 32}  # before all ops, or after
-
-
-class TypeRequest(NamedTuple):
-    """For the inputs or for the outputs."""
-
-    blanket: DType | None
-    by_name: Mapping[str, DType]
 
 
 class _StaysError(Exception):

@@ -6,22 +6,20 @@ from tflite_post.analysis import larq
 from tflite_post.errors import RequestError
 from tflite_post.ir import DType, Model, Op
 from tflite_post.ir.ports import Port, ports
-from tflite_post.passes.metadata import frozen_reason
 
 _OPTION = "--strip-lce-dequantize"
 
 
 def strip_lce_dequantize(model: Model) -> list[str]:
     """Let each output that LceDequantize gives be the packed words before it."""
-    if frozen := frozen_reason(model):
-        raise RequestError(f"{_OPTION} cannot change this model: {frozen}.")
-    edits, notes = model.edits, []
+    notes, has_stripped = [], False
     for port in ports(model, "output"):
         if not (ops := _unpacking(port)):
             continue
         obstacle = _obstacle(port, ops)
         notes.append(f"The {port} stays unpacked: {obstacle}." if obstacle else _strip(port, ops))
-    if model.edits == edits:
+        has_stripped |= not obstacle
+    if not has_stripped:
         refusal = f"{_OPTION} found no output that only LceDequantize gives."
         raise RequestError(" ".join([refusal, *notes]))
     return notes

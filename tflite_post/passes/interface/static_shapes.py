@@ -111,9 +111,7 @@ class StaticShapes:
         for port, shape in wanted.items():
             graph, tensor = port.graph, port.tensor
             self.pinned.add(tensor)
-            if shape != tensor.shape:
-                tensor.shape = shape
-                graph.edits += 1
+            tensor.shape = shape
             if tensor.origin is not None:
                 self.shapes.setdefault(graph, {})[tensor.origin] = shape
         self._spoilt = _downstream(self.model, self._faults())

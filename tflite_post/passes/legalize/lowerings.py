@@ -1,31 +1,32 @@
-"""Equivalents for an op that a target lacks. Each gives the op's result anew, or None.
-
-A lowering raises only where the op has an equivalent that cannot be used: users see the reason.
-"""
-
-from __future__ import annotations
+"""Equivalents for an op that a target lacks. They apply only where they lower its cost."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from tflite_post.analysis import kinds
+from tflite_post.analysis import kinds as families
 from tflite_post.analysis.features import MICRO_MAX_INPUTS, holds
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_real, to_stored
-from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
-from tflite_post.ir import Activation, Array, DType, Op, Quant, Tensor, is_static
+from tflite_post.analysis.ranges import Interval, stored_bounds, type_range
+from tflite_post.format.leaves import OP_CODES
+from tflite_post.ir import Activation, Array, DType, Op, Quant, Shape, Tensor, is_static
 from tflite_post.passes.simplify.weights import channel_norms, new_bias, real_bias
-from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, reshape
+from tflite_post.rewrite import (
+    Fidelity,
+    Proposal,
+    View,
+    constant_value,
+    emit,
+    redo,
+    require,
+    reshape,
+    rule,
+)
 from tflite_post.rewrite.build import can_spell, emit_many
 from tflite_post.runtime import pieces, sandbox
-from tflite_post.targets.target import broadcasts
-from tflite_post.views import FullyConnected, Linear, ReshapeOrNoop
-
-Lowering = Callable[[Op], Tensor | None]
-LOWERINGS: dict[Lowering, Fidelity] = {}
-"""Of two that are equally faithful and short, the earlier is taken."""
+from tflite_post.targets.broadcasts import broadcasts
+from tflite_post.views import Activated, FullyConnected, Linear, ReshapeOrNoop
 
 _MAX_ELEMENTS = 1 << 22  # of a widened constant; a larger one is broadcast by an op
 _MAX_TILES = 1000
@@ -33,30 +34,55 @@ _MAX_ERROR = 0.03  # what the check allows a lossy step
 _TOO_COARSE = "one scale is too coarse for its weights, so convert it with per-tensor dense layers"
 
 
-def _lowering(fidelity: Fidelity) -> Callable[[Lowering], Lowering]:
-    def register(function: Lowering) -> Lowering:
-        LOWERINGS[function] = fidelity
-        return function
-
-    return register
+class AnyOp(View):
+    kinds = OP_CODES.keys()
 
 
-def fidelity_of(lowering: Lowering, op: Op) -> Fidelity:
-    if lowering is make_broadcast_explicit and op.kind == "POW":
-        return Fidelity.ROUNDING  # its kernel multiplies out a single whole exponent
-    return LOWERINGS[lowering]
+class Relu(View):
+    kinds = families.RELUS
 
 
-def _number(value: float) -> Array:
-    return np.array([value], np.float32)
+class Broadcasting(View):
+    kinds = families.BINARY | {"SELECT_V2"}
 
 
-def _clamped(x: Tensor, bounds: Interval) -> Tensor:
-    whole = type_range(x)
-    for kind, bound, limit in zip(("MAXIMUM", "MINIMUM"), bounds, whole, strict=True):
-        if bound != limit:
-            x = emit(kind, x, Tensor.constant(np.array(bound, x.dtype.numpy), x.quant))
-    return x
+class BroadcastTo(View):
+    kinds = ("BROADCAST_TO",)
+
+
+class Tile(View):
+    kinds = ("TILE",)
+
+
+class Concatenation(View):
+    kinds = ("CONCATENATION",)
+
+
+class Split(View):
+    kinds = ("SPLIT",)
+
+
+class Select(View):
+    kinds = ("SELECT", "SELECT_V2")
+
+
+class HardSwish(View):
+    kinds = ("HARD_SWISH",)
+
+
+class Gelu(View):
+    kinds = ("GELU",)
+
+
+@rule(Fidelity.EXACT)
+def expand_constant(view: AnyOp) -> Tensor | None:
+    """dequantize, densify or another op on constants  =>  its result"""
+    op = view.op
+    if len(op.outputs) != 1 or not op.out.dtype.is_plain or not all(t.data for t in op.operands):
+        return None
+    is_half = op.kind == "DEQUANTIZE" and view.x.dtype is DType.FLOAT16
+    value = constant_value(op.out) if is_half else None
+    return _evaluated(op) if value is None else Tensor.constant(value)
 
 
 def _evaluated(op: Op) -> Tensor | None:
@@ -68,68 +94,71 @@ def _evaluated(op: Op) -> Tensor | None:
     return None if value is None else Tensor.constant(value, op.out.quant)
 
 
-@_lowering(Fidelity.EXACT)
-def expand_constant(op: Op) -> Tensor | None:
-    """Float16, sparse and other packed weights."""
-    if len(op.outputs) != 1 or not op.out.dtype.is_plain or not all(t.data for t in op.operands):
-        return None
-    is_half = op.kind == "DEQUANTIZE" and op.input(0).dtype is DType.FLOAT16
-    value = constant_value(op.out) if is_half else None
-    return _evaluated(op) if value is None else Tensor.constant(value)
-
-
-@_lowering(Fidelity.ROUNDING)
-def use_dense_weights(op: Op) -> Tensor | None:
-    """For a kernel that reads sparse weights as they are."""
-    fc = FullyConnected.of(op)
-    if not fc or not fc.weights.extras.sparsity:
+@rule(Fidelity.ROUNDING)
+def use_dense_weights(fc: FullyConnected) -> Tensor | None:
+    """fully_connected with sparse weights  =>  with dense ones"""
+    if not fc.weights.extras.sparsity:
         return None
     dense = _evaluated(Op("DENSIFY", [fc.weights], [fc.weights.like(fc.filter)]))
-    return dense and redo(op, {1: dense})
+    return dense and redo(fc.op, {1: dense})
 
 
-@_lowering(Fidelity.EXACT)
-def unfuse_activation(op: Op) -> Tensor | None:
-    name = fused_activation(op) if op.kind in kinds.ACTIVATED else None
-    if name is None or name == "NONE":
+@rule(Fidelity.EXACT)
+def unfuse_activation(fused: Activated) -> Tensor | None:
+    """transpose_conv[relu]  =>  transpose_conv -> relu"""
+    if (name := fused.activation) is None or name == "NONE":
         return None
-    bare = redo(op, fused_activation_function=0)
+    bare = redo(fused.op, fused_activation_function=0)
     if bare.dtype is DType.FLOAT32 and name in ("RELU", "RELU6"):
         return emit(name, bare)
     return _clamped(bare, stored_bounds(name, bare))
 
 
-@_lowering(Fidelity.EXACT)
-def spell_out_relu(op: Op) -> Tensor | None:
-    if op.kind not in kinds.RELUS or op.input(0).encoding != op.out.encoding:
+def _clamped(x: Tensor, bounds: Interval) -> Tensor:
+    for kind, bound, limit in zip(("MAXIMUM", "MINIMUM"), bounds, type_range(x), strict=True):
+        if bound != limit:
+            x = emit(kind, x, Tensor.constant(np.array(bound, x.dtype.numpy), x.quant))
+    return x
+
+
+@rule(Fidelity.EXACT)
+def spell_out_relu(relu: Relu) -> Tensor | None:
+    """relu_0_to_1 and the like  =>  maximum -> minimum"""
+    if relu.x.encoding != relu.out.encoding:
         return None
-    return _clamped(op.input(0), stored_bounds(op.kind, op.out))
+    return _clamped(relu.x, stored_bounds(relu.op.kind, relu.out))
 
 
-@_lowering(Fidelity.LOSSY)
-def split_requantizing_relu(op: Op) -> Tensor | None:
-    if op.kind not in kinds.RELUS or op.input(0).encoding == op.out.encoding:
+@rule(Fidelity.LOSSY)
+def split_requantizing_relu(relu: Relu) -> Tensor | None:
+    """relu that changes the scale  =>  quantize -> maximum -> minimum"""
+    if relu.x.encoding == relu.out.encoding:
         return None
-    return _clamped(emit("QUANTIZE", op.input(0), like=op.out), stored_bounds(op.kind, op.out))
+    return _clamped(emit("QUANTIZE", relu.x, like=relu.out), stored_bounds(relu.op.kind, relu.out))
 
 
-@_lowering(Fidelity.EXACT)
-def use_reshape(op: Op) -> Tensor | None:
-    if op.kind == "RESHAPE":  # a new one has no empty table of options
-        return redo(op) if holds("no_new_shape", op) else None
-    view = ReshapeOrNoop.of(op)
-    return reshape(view.x, view.after) if view and can_spell(view.after) else None
+@rule(Fidelity.EXACT)
+def use_reshape(move: ReshapeOrNoop) -> Tensor | None:
+    """expand_dims or another op that moves nothing  =>  reshape"""
+    if move.op.kind == "RESHAPE":  # a new one has no empty table of options
+        return redo(move.op) if holds("no_new_shape", move.op) else None
+    return reshape(move.x, move.after) if can_spell(move.after) else None
 
 
-@_lowering(Fidelity.EXACT)
-def make_broadcast_explicit(op: Op) -> Tensor | None:
-    shape = op.out.shape if broadcasts(op) else None
-    if not is_static(shape):
+@rule(Fidelity.ROUNDING)
+def make_broadcast_explicit(binary: Broadcasting) -> Proposal | None:
+    """x + y  =>  x + broadcast_to(y), or a wider constant
+
+    It is exact, except for POW, whose kernel multiplies out a single whole exponent.
+    """
+    op, shape = binary.op, binary.out.shape
+    if not broadcasts(op) or not is_static(shape):
         return None
-    return redo(op, {at: _widened(tensor, shape) for at, tensor in enumerate(op.operands)})
+    value = redo(op, {at: _widened(tensor, shape) for at, tensor in enumerate(op.operands)})
+    return Proposal(op, {op.out: value}, is_exact=op.kind != "POW")
 
 
-def _widened(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _widened(tensor: Tensor, shape: Shape) -> Tensor:
     if tensor.shape == shape:
         return tensor
     value = tensor.value if tensor.is_constant else constant_value(tensor)
@@ -138,11 +167,10 @@ def _widened(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     return Tensor.constant(np.broadcast_to(value, shape), tensor.quant)
 
 
-@_lowering(Fidelity.EXACT)
-def broadcast_by_tiling(op: Op) -> Tensor | None:
-    if op.kind != "BROADCAST_TO":
-        return None
-    x, shape = op.input(0), op.out.shape
+@rule(Fidelity.EXACT)
+def broadcast_by_tiling(broadcast: BroadcastTo) -> Tensor | None:
+    """broadcast_to  =>  tile"""
+    x, shape = broadcast.x, broadcast.out.shape
     if not (is_static(x.shape) and is_static(shape) and all(shape)):
         return None
     padded = (1,) * (len(shape) - len(x.shape)) + x.shape
@@ -150,25 +178,23 @@ def broadcast_by_tiling(op: Op) -> Tensor | None:
     return emit("TILE", reshape(x, padded), times)
 
 
-@_lowering(Fidelity.EXACT)
-def tile_by_concatenation(op: Op) -> Tensor | None:
-    times = ints(op.input(1)) if op.kind == "TILE" else None
+@rule(Fidelity.EXACT)
+def tile_by_concatenation(tile: Tile) -> Tensor | None:
+    """tile  =>  concatenation"""
+    x, times = tile.x, ints(tile.op.input(1))
     if times is None or not all(0 < count <= _MAX_TILES for count in times):
         return None
-    x = op.input(0)
     for axis, count in enumerate(times):
         x = _joined([x] * count, axis)
     return x
 
 
-@_lowering(Fidelity.EXACT)
-def nest_concatenation(op: Op) -> Tensor | None:
-    parts, most = op.operands, MICRO_MAX_INPUTS
-    if op.kind != "CONCATENATION" or len(parts) <= most:
+@rule(Fidelity.EXACT)
+def nest_concatenation(join: Concatenation) -> Tensor | None:
+    """concatenation of over 10 parts  =>  several"""
+    parts, axis, most = join.op.operands, join.op.options["axis"], MICRO_MAX_INPUTS
+    if len(parts) <= most or any(part.encoding != join.out.encoding for part in parts):
         return None
-    if any(part.encoding != op.out.encoding for part in parts):
-        return None
-    axis = op.options["axis"]
     while len(parts) > 1:
         parts = [_joined(parts[at : at + most], axis) for at in range(0, len(parts), most)]
     return parts[0]
@@ -178,77 +204,87 @@ def _joined(parts: list[Tensor], axis: int) -> Tensor:
     return emit("CONCATENATION", *parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
-@_lowering(Fidelity.EXACT)
-def use_split_v(op: Op) -> Tensor | None:
-    """XNNPACK leaves SPLIT_V to the builtin kernel. The new op stands for all the results."""
-    axes = ints(op.input(0)) if op.kind == "SPLIT" else None
-    if not axes or not op.out.shape or (size := op.out.shape[axes[0]]) == -1:
+@rule(Fidelity.EXACT)
+def use_split_v(split: Split) -> list[Tensor] | None:
+    """split  =>  split_v"""
+    axes, count = ints(split.op.input(0)), len(split.op.outputs)
+    if not axes or not split.out.shape or (size := split.out.shape[axes[0]]) == -1:
         return None
-    count = len(op.outputs)
-    return emit_many(count, "SPLIT_V", op.input(1), [size] * count, axes[0], num_splits=count)[0]
+    return emit_many(count, "SPLIT_V", split.x, [size] * count, axes[0], num_splits=count)
 
 
-@_lowering(Fidelity.EXACT)
-def swap_select(op: Op) -> Tensor | None:
-    """TFLite Micro has only SELECT_V2, and runtimes before 2.2 have only SELECT."""
-    other = {"SELECT": "SELECT_V2", "SELECT_V2": "SELECT"}.get(op.kind)
-    shapes = {tensor.shape for tensor in op.operands}
+@rule(Fidelity.EXACT)
+def swap_select(select: Select) -> Tensor | None:
+    """select or select_v2  =>  the other"""
+    op = select.op
     # A dynamic size may turn out to be 1, which only SELECT_V2 broadcasts.
-    if other is None or len(shapes) > 1 or not (other == "SELECT_V2" or is_static(op.out.shape)):
+    may_broadcast = op.kind == "SELECT_V2" and not is_static(op.out.shape)
+    if may_broadcast or len({tensor.shape for tensor in op.operands}) > 1:
         return None
-    return emit(other, *op.operands)
+    return emit("SELECT_V2" if op.kind == "SELECT" else "SELECT", *op.operands)
 
 
-@_lowering(Fidelity.EXACT)
-def use_plain_fully_connected(op: Op) -> Tensor | None:
-    """With three inputs, and a result of two axes."""
-    fc = FullyConnected.of(op)
-    if not fc:
+@rule(Fidelity.EXACT)
+def use_plain_fully_connected(fc: FullyConnected) -> Tensor | None:
+    """fully_connected with two inputs or keep_num_dims  =>  with three inputs -> reshape"""
+    if not fc.op.options["keep_num_dims"]:
+        return redo(fc.op, {2: fc.bias}) if len(fc.op.inputs) < 3 else None
+    if not can_spell(fc.out.shape):
         return None
-    if not op.options["keep_num_dims"]:
-        return redo(op, {2: fc.bias}) if len(op.inputs) < 3 else None
-    if not can_spell(op.out.shape):
+    return reshape(redo(fc.op, {2: fc.bias}, keep_num_dims=False), fc.out.shape)
+
+
+@rule(Fidelity.EXACT)
+def use_flat_fully_connected(fc: FullyConnected) -> Tensor | None:
+    """fully_connected on any shape  =>  reshape to rows -> fully_connected -> reshape"""
+    if fc.x.shape is None or fc.x.shape[1:] == fc.filter[1:] or not can_spell(fc.out.shape):
         return None
-    return reshape(redo(op, {2: fc.bias}, keep_num_dims=False), op.out.shape)
+    count = math.prod(fc.x.shape) // fc.filter[1] if is_static(fc.x.shape) else -1
+    rows = reshape(fc.x, (count, fc.filter[1]))
+    return reshape(redo(fc.op, {0: rows, 2: fc.bias}, keep_num_dims=False), fc.out.shape)
 
 
-@_lowering(Fidelity.ROUNDING)
-def spell_out_hard_swish(op: Op) -> Tensor | None:
-    if op.kind != "HARD_SWISH" or op.out.dtype is not DType.FLOAT32:
+@rule(Fidelity.ROUNDING)
+def spell_out_hard_swish(swish: HardSwish) -> Tensor | None:
+    """float hard_swish  =>  x * relu6(x + 3) / 6"""
+    if swish.out.dtype is not DType.FLOAT32:
         return None
-    gate = emit("ADD", op.input(0), _number(3), fused_activation_function=Activation.RELU6.value)
-    return emit("MUL", emit("MUL", op.input(0), gate), _number(1 / 6))
+    gate = emit("ADD", swish.x, _number(3), fused_activation_function=Activation.RELU6.value)
+    return emit("MUL", emit("MUL", swish.x, gate), _number(1 / 6))
 
 
-@_lowering(Fidelity.ROUNDING)
-def spell_out_gelu(op: Op) -> Tensor | None:
-    if op.kind != "GELU" or op.out.dtype is not DType.FLOAT32:
+@rule(Fidelity.ROUNDING)
+def spell_out_gelu(gelu: Gelu) -> Tensor | None:
+    """float gelu  =>  x / 2 * (1 + tanh(0.798 * (x + 0.0447 * x**3)))"""
+    if gelu.out.dtype is not DType.FLOAT32:
         return None
-    require(op.options["approximate"], "only its tanh form can be spelled out")
-    x, factor = op.input(0), np.sqrt(2 / np.pi)
+    require(gelu.op.options["approximate"], "only its tanh form can be spelled out")
+    x, factor = gelu.x, np.sqrt(2 / np.pi)
     inner = emit("MUL", emit("MUL", x, x), _number(factor * 0.044715))
     inner = emit("MUL", emit("ADD", inner, _number(factor)), x)
     gate = emit("ADD", emit("TANH", inner), _number(1))
     return emit("MUL", emit("MUL", x, gate), _number(0.5))
 
 
-@_lowering(Fidelity.LOSSY)
-def quantize_per_tensor(op: Op) -> Tensor | None:
-    fc = FullyConnected.of(op)
-    if not fc or not fc.weights.quant or not fc.weights.quant.per_channel:
+def _number(value: float) -> Array:
+    return np.array([value], np.float32)
+
+
+@rule(Fidelity.LOSSY)
+def quantize_per_tensor(fc: FullyConnected) -> Tensor | None:
+    """fully_connected with a scale per channel  =>  with one scale"""
+    is_per_channel = fc.weights.quant and fc.weights.quant.per_channel
+    if not is_per_channel or (real := constant_value(fc.weights)) is None:
         return None
-    if (real := constant_value(fc.weights)) is None:
-        return None
-    dtype = fc.weights.dtype
-    quant = Quant.of(np.abs(real).max() / dtype.limits[1] or 1)
-    like = Tensor(dtype, None, quant)
+    quant = Quant.of(np.abs(real).max() / fc.weights.dtype.limits[1] or 1)
+    like = Tensor(fc.weights.dtype, None, quant)
     stored = to_stored(real, like)
     error = channel_norms(fc, to_real(stored, like) - real).max()
     require(error <= _bearable_error(fc, real), _TOO_COARSE)
     weights, bias = Tensor.constant(stored, quant), fc.bias
     if bias and fc.x.is_quantized:
         bias = new_bias(fc, real_bias(fc), fc.x, weights)
-    return redo(op, {1: weights, 2: bias})
+    return redo(fc.op, {1: weights, 2: bias})
 
 
 def _bearable_error(fc: FullyConnected, real: Array) -> float:
@@ -256,26 +292,20 @@ def _bearable_error(fc: FullyConnected, real: Array) -> float:
     bearable = float(np.median(channel_norms(fc, real)))
     if fc.x.quant and fc.out.quant:
         # Noise that fills the input's range moves a result by up to about error * range.
-        bearable = min(bearable, _span(fc.out, fc.out.quant) / _span(fc.x, fc.x.quant))
+        out_range = fc.out.quant.scale * 2.0**fc.out.dtype.bits
+        bearable = min(bearable, out_range / (fc.x.quant.scale * 2.0**fc.x.dtype.bits))
     return _MAX_ERROR * bearable
 
 
-def _span(tensor: Tensor, quant: Quant) -> float:
-    return quant.scale * 2.0**tensor.dtype.bits
+@rule(Fidelity.LOSSY)
+def use_symmetric_inputs(fc: FullyConnected) -> Tensor | None:
+    """fully_connected[asymmetric_quantize_inputs]  =>  without it"""
+    is_asymmetric = fc.is_hybrid and fc.op.options["asymmetric_quantize_inputs"]
+    return redo(fc.op, asymmetric_quantize_inputs=False) if is_asymmetric else None
 
 
-@_lowering(Fidelity.LOSSY)
-def use_symmetric_inputs(op: Op) -> Tensor | None:
-    fc = FullyConnected.of(op)
-    is_asymmetric = fc and fc.is_hybrid and op.options["asymmetric_quantize_inputs"]
-    return redo(op, asymmetric_quantize_inputs=False) if is_asymmetric else None
-
-
-@_lowering(Fidelity.LOSSY)
-def use_float_weights(op: Op) -> Tensor | None:
-    """For a dynamic-range kernel."""
-    linear = Linear.of(op)
-    if not linear or not linear.is_hybrid:
-        return None
-    real = constant_value(linear.weights)
-    return None if real is None else redo(op, {1: real.astype(np.float32)})
+@rule(Fidelity.LOSSY)
+def use_float_weights(linear: Linear) -> Tensor | None:
+    """dynamic-range op  =>  float32 op"""
+    real = constant_value(linear.weights) if linear.is_hybrid else None
+    return None if real is None else redo(linear.op, {1: real.astype(np.float32)})

@@ -1,25 +1,34 @@
 """Equivalents for the forms that a vendor's kernels for TFLite Micro get wrong."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tflite_post.ir import DType, Op, Padding, Shape, Tensor, is_static
-from tflite_post.passes.legalize.lowerings import _lowering
 from tflite_post.passes.simplify.weights import new_bias
-from tflite_post.rewrite import Fidelity, emit, redo, reshape
+from tflite_post.rewrite import Fidelity, View, emit, redo, reshape, rule
 from tflite_post.targets.micro.kernels import same_amounts
 from tflite_post.views import Convolution, FullyConnected, Pad, Transpose
 
 
-@_lowering(Fidelity.EXACT)
-def transpose_in_steps(op: Op) -> Tensor | None:
-    """Of four axes at most: each brings one run of axes forward, past those that it overtakes."""
-    transpose = Transpose.of(op)
-    if not transpose or len(transpose.order) <= 4 or not is_static(transpose.before):
+class Batched(View):
+    """An op that treats its leading axes alike."""
+
+    kinds = ("BATCH_MATMUL", "MAXIMUM", "MINIMUM")
+
+
+class Cast(View):
+    kinds = ("CAST",)
+
+
+@rule(Fidelity.EXACT)
+def transpose_in_steps(transpose: Transpose) -> Tensor | None:
+    """transpose of over four axes  =>  several of four axes
+
+    Each brings one run of axes forward, past those that it overtakes.
+    """
+    if len(transpose.order) <= 4 or not is_static(transpose.before):
         return None
     x, sizes = transpose.x, transpose.before
     wanted = [axis for axis in transpose.order if sizes[axis] != 1]
@@ -36,13 +45,11 @@ def transpose_in_steps(op: Op) -> Tensor | None:
     return reshape(x, transpose.after)
 
 
-@_lowering(Fidelity.EXACT)
-def merge_leading_axes(op: Op) -> Tensor | None:
-    """For an op that treats its first two axes alike."""
-    if op.kind not in ("BATCH_MATMUL", "MAXIMUM", "MINIMUM") or not is_static(op.out.shape):
-        return None
-    shape = op.out.shape
-    if len(shape) <= 4 or not all(is_static(tensor.shape) for tensor in op.operands):
+@rule(Fidelity.EXACT)
+def merge_leading_axes(batched: Batched) -> Tensor | None:
+    """batch_matmul, maximum or minimum of five axes  =>  of four, between reshapes"""
+    op, shape = batched.op, batched.out.shape
+    if not is_static(shape) or len(shape) <= 4 or not all(is_static(t.shape) for t in op.operands):
         return None
     operands = [(tensor, _with_rank(tensor.sizes, len(shape))) for tensor in op.operands]
     if any(sizes[:2] not in (shape[:2], (1, 1)) for _, sizes in operands):
@@ -64,41 +71,43 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
     return Tensor.constant(value.reshape(shape), x.quant)
 
 
-@_lowering(Fidelity.LOSSY)
-def widen_bias(op: Op) -> Tensor | None:
-    """LiteRT rounds the sums of the two types of bias in different ways."""
-    conv = Convolution.of(op)
-    if not conv or not conv.is_transposed or conv.x.dtype is not DType.INT16 or not conv.bias:
+@rule(Fidelity.LOSSY)
+def widen_bias(conv: Convolution) -> Tensor | None:
+    """int16 transpose_conv with an int32 bias  =>  with an int64 one
+
+    Lossy, since LiteRT rounds the sums of the two in different ways.
+    """
+    if not conv.is_transposed or conv.x.dtype is not DType.INT16 or not conv.bias:
         return None
     if conv.bias.dtype is not DType.INT32 or (value := conv.bias.value) is None:
         return None
     bias = Tensor.constant(value.astype(np.int64), conv.bias.quant)
-    return redo(op, {conv.bias_position: bias}, quantized_bias_type=0)
+    return redo(conv.op, {conv.bias_position: bias}, quantized_bias_type=0)
 
 
-@_lowering(Fidelity.EXACT)
-def compare_with_zero(op: Op) -> Tensor | None:
-    if op.kind != "CAST" or op.out.dtype is not DType.BOOL:
-        return None
-    x = op.input(0)
-    if x.dtype not in (DType.FLOAT32, DType.INT32, DType.INT64):
+@rule(Fidelity.EXACT)
+def compare_with_zero(cast: Cast) -> Tensor | None:
+    """cast to bool  =>  x != 0"""
+    x = cast.x
+    if cast.out.dtype is not DType.BOOL or x.dtype not in (DType.FLOAT32, DType.INT32, DType.INT64):
         return None
     return emit("NOT_EQUAL", x, np.zeros((), x.dtype.numpy), like=DType.BOOL)
 
 
-@_lowering(Fidelity.EXACT)
-def pad_explicitly(op: Op) -> Tensor | None:
-    conv = Convolution.of(op) if op.kind in ("CONV_2D", "DEPTHWISE_CONV_2D") else None
-    if not conv or not conv.pads or -1 in (conv.x.shape or ())[1:]:
+@rule(Fidelity.EXACT)
+def pad_explicitly(conv: Convolution) -> Tensor | None:
+    """conv[same]  =>  pad -> conv[valid]"""
+    op = conv.op
+    if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or not conv.pads or -1 in conv.x.dims[1:]:
         return None
     padded = emit("PAD", conv.x, [(0, 0), *same_amounts(op), (0, 0)])
     return redo(op, {0: padded}, padding=Padding.VALID.value)
 
 
-@_lowering(Fidelity.EXACT)
-def pad_by_concatenation(op: Op) -> Tensor | None:
-    pad = Pad.of(op)
-    if not pad or pad.fill is None or not is_static(pad.before):
+@rule(Fidelity.EXACT)
+def pad_by_concatenation(pad: Pad) -> Tensor | None:
+    """pad  =>  concatenation with constants"""
+    if pad.fill is None or not is_static(pad.before):
         return None
     x = pad.x
     for axis, amounts in enumerate(pad.amounts):
@@ -113,11 +122,13 @@ def _filling(x: Tensor, axis: int, amount: int, fill: float) -> Sequence[Tensor]
     return [Tensor.constant(np.full(shape, fill, x.dtype.numpy), x.quant)] * bool(amount)
 
 
-@_lowering(Fidelity.LOSSY)
-def use_pointwise_convolution(op: Op) -> Tensor | None:
-    """Every vendor's convolution takes a scale for each channel. LiteRT's rounds in its own way."""
-    fc = FullyConnected.of(op)
-    if not fc or not fc.x.is_quantized or not is_static(fc.x.shape) or not is_static(fc.out.shape):
+@rule(Fidelity.LOSSY)
+def use_pointwise_convolution(fc: FullyConnected) -> Tensor | None:
+    """fully_connected with a scale per channel  =>  reshape -> 1x1 conv -> reshape
+
+    Lossy, since LiteRT's two kernels round in different ways.
+    """
+    if not fc.x.is_quantized or not is_static(fc.x.shape) or not is_static(fc.out.shape):
         return None
     stored, quant = fc.weights.data, fc.weights.quant
     if stored is None or not quant or not quant.per_channel or fc.weights.extras.sparsity:
@@ -128,5 +139,5 @@ def use_pointwise_convolution(op: Op) -> Tensor | None:
     rows = reshape(fc.x, (1, 1, math.prod(fc.x.shape) // depth, depth))
     options = {"padding": Padding.VALID.value, "stride_h": 1, "stride_w": 1}
     for field in ("fused_activation_function", "quantized_bias_type"):
-        options[field] = op.options[field]
+        options[field] = fc.op.options[field]
     return reshape(emit("CONV_2D", rows, weights, bias, like=fc.out, **options), fc.out.shape)

@@ -11,7 +11,6 @@ from tflite_post.errors import RequestError, UsageError
 from tflite_post.format.packer import WEIGHT_ALIGNMENT
 from tflite_post.ir import CUSTOM, Model, Op
 from tflite_post.ir.ports import SIDES
-from tflite_post.report.summary import Summary
 from tflite_post.targets.micro.kernels import MICRO_CUSTOM_OPS, is_known_to_micro
 
 _PER_LINE = 16
@@ -107,9 +106,8 @@ def require_own_header(path: str) -> None:
     )
 
 
-def header(model: Model, name: str) -> str:
-    methods, summary = resolver_methods(model), Summary.of(model, 0)
-    ports = [" ".join((side, *row)).rstrip() for side in SIDES for row in summary.port_rows(side)]
+def header(model: Model, name: str, ports: list[str]) -> str:
+    methods = resolver_methods(model)
     lacking = [
         f"Also add your own kernel for {kind.removeprefix(CUSTOM)}."
         for kind, method in methods.items()

@@ -1,4 +1,4 @@
-"""Handing work at a model's edge to its caller. Each note says what the caller must now do."""
+"""Dropping ops at a model's ends, whose work goes to the caller. Each note says what the caller must now do."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from tflite_post.ir.ports import ports
 from tflite_post.passes.interface.descriptions import Descriptions
 from tflite_post.passes.interface.dropping.preprocessing import drop_steps, leading_steps
 from tflite_post.passes.interface.dropping.transposes import drop_transposes
-from tflite_post.rewrite.engine import Log
+from tflite_post.rewrite.engine import Engine
 
 
 def at_inputs(
-    model: Model, preprocessing: bool, transposes: bool, descriptions: Descriptions, log: Log
+    model: Model, preprocessing: bool, transposes: bool, descriptions: Descriptions, engine: Engine
 ) -> list[str]:
     """With both wishes, a TRANSPOSE may lie before, among or behind the preprocessing."""
     notes, has_preprocessing, has_transpose = [], False, False
     for port in ports(model, "input"):
         steps = leading_steps(port, transposes) if preprocessing else []
         recipe = drop_steps(port, steps, descriptions) if steps else []
-        order = drop_transposes(port, log) if transposes else None
+        order = drop_transposes(port, engine) if transposes else None
         if order:
             recipe.append(f"transpose by {list(order)}")
         if recipe:
@@ -36,11 +36,11 @@ def at_inputs(
     return notes
 
 
-def at_outputs(model: Model, log: Log) -> list[str]:
+def at_outputs(model: Model, engine: Engine) -> list[str]:
     notes = [
         f"For the old {port}, the caller must now transpose by {list(order)}."
         for port in ports(model, "output")
-        if (order := drop_transposes(port, log))
+        if (order := drop_transposes(port, engine))
     ]
     if not notes:
         raise RequestError("--drop-output-transpose found no output that comes from a TRANSPOSE.")

@@ -9,9 +9,9 @@ from tflite_post.ir import Graph, Op, Shape, Tensor, only_reader
 from tflite_post.ir.ports import Port
 from tflite_post.passes.interface.static_shapes import declared_with
 from tflite_post.passes.simplify.axes import AXES, can_permute, data_inputs, permuted
-from tflite_post.rewrite import DeclinedError, Fidelity, Proposal
-from tflite_post.rewrite.change import Change
-from tflite_post.rewrite.engine import Log
+from tflite_post.passes.simplify.layout import rounds
+from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, Rule
+from tflite_post.rewrite.engine import Engine
 from tflite_post.views import Reshape, Transpose
 from tflite_post.views.movement import inverse_of
 
@@ -38,17 +38,17 @@ class Transposition(NamedTuple):
         return cls(op, tuple(sources[axis] if axis in sources else next(units) for axis in axes))
 
 
-def drop_transposes(port: Port, log: Log) -> tuple[int, ...] | None:
+def drop_transposes(port: Port, engine: Engine) -> tuple[int, ...] | None:
     """If any went, the order that makes the new input of the old, or the old output of the new."""
-    drop = _drop_after_input if port.side == "input" else _drop_before_output
-    if port.is_called or not drop(port, log):
+    drop = drop_input_transpose if port.side == "input" else drop_output_transpose
+    if port.is_called or not drop(port, engine):
         return None
-    while drop(port, log):
+    while drop(port, engine):
         pass
     return port.tensor.order if port.side == "input" else inverse_of(port.tensor.order)
 
 
-def _drop_after_input(port: Port, log: Log) -> bool:
+def drop_input_transpose(port: Port, engine: Engine) -> bool:
     graph, edge = port.graph, port.tensor
     chain, end = _chain_after(edge)
     transposes = _equal_transposes(end)
@@ -67,11 +67,11 @@ def _drop_after_input(port: Port, log: Log) -> bool:
     _reorder(edge, order)
     value = _replayed(chain, edge, order) or edge
     proposal = Proposal(transposes[0].op, {transpose.op.out: value for transpose in transposes})
-    _commit(graph, proposal, log, "drop_input_transpose")
+    _commit(graph, proposal, engine, _INPUT_RULE, chain)
     return True
 
 
-def _drop_before_output(port: Port, log: Log) -> bool:
+def drop_output_transpose(port: Port, engine: Engine) -> bool:
     graph, edge = port.graph, port.tensor
     chain, start = _chain_before(edge)
     transpose = Transposition.of(start.producer)
@@ -87,7 +87,7 @@ def _drop_before_output(port: Port, log: Log) -> bool:
 
     _reorder(edge, inverse)
     last = chain[-1] if chain else transpose.op
-    _commit(graph, Proposal(last, {edge: value}), log, "drop_output_transpose")
+    _commit(graph, Proposal(last, {edge: value}), engine, _OUTPUT_RULE, chain)
     return True
 
 
@@ -149,10 +149,10 @@ def _reorder(edge: Tensor, order: Sequence[int]) -> None:
     edge.order = _transposed(edge.order, order) if edge.order else tuple(order)
 
 
-def _commit(graph: Graph, proposal: Proposal, log: Log, name: str) -> None:
-    change = Change(graph, proposal)
-    change.commit()
-    graph.sort()
-    # A float kernel's last bit can depend on where an element lies.
-    rounds = any(op.out.dtype.is_float and op.kind != "DEQUANTIZE" for op in change.new_ops)
-    log.record(name, Fidelity.ROUNDING if rounds else Fidelity.EXACT, graph, change.old_ops)
+def _commit(graph: Graph, proposal: Proposal, engine: Engine, rule: Rule, chain: list[Op]) -> None:
+    is_exact = not any(op.out.dtype.is_float and rounds(op) for op in chain)
+    engine.apply_requested(rule, graph, proposal._replace(is_exact=is_exact))
+
+
+_INPUT_RULE = Rule(drop_input_transpose, Fidelity.ROUNDING)
+_OUTPUT_RULE = Rule(drop_output_transpose, Fidelity.ROUNDING)
