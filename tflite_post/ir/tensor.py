@@ -202,6 +202,17 @@ class Tensor:
         return self.dtype, self.quant if self.dtype.is_integer else None
 
     @property
+    def dims(self) -> Shape:
+        """Its shape where the rank must be known, as it is around any op that is not opaque."""
+        if self.shape is None:
+            raise ValueError(f"the rank of {self!r} is unknown")
+        return self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
     def stored_shape(self) -> Shape:
         """The shape that a runtime starts with, and that TFLite Micro keeps."""
         return (self.declared or Declared.of(self.shape)).shape or ()
