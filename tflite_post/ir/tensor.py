@@ -197,6 +197,10 @@ class Tensor:
         return self.quant is not None and self.dtype.is_integer
 
     @property
+    def is_per_channel(self) -> bool:
+        return self.quant is not None and self.quant.per_channel
+
+    @property
     def encoding(self) -> tuple[DType, Quant | None]:
         """Equal for two tensors exactly when equal stored numbers mean the same."""
         return self.dtype, self.quant if self.dtype.is_integer else None

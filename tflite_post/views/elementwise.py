@@ -99,7 +99,7 @@ class Clamp(View):
 
     def parse(self) -> bool:
         out = self.out
-        if (out.quant and out.quant.per_channel) or self.x.dtype is not out.dtype:
+        if out.is_per_channel or self.x.dtype is not out.dtype:
             return False
         if self.op.kind in families.RELUS:
             self.bounds = stored_bounds(self.op.kind, out)

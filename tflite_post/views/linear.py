@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import reach
-from tflite_post.ir import DType, Padding, Shape, is_static
+from tflite_post.ir import DType, Padding, is_static
 from tflite_post.views.elementwise import Activated
 
 # The axes of the weights that run over output and over input channels.
@@ -30,11 +30,11 @@ class Linear(Activated):
         self.bias_position = families.bias_position(op.kind)
         self.bias = op.optional_input(self.bias_position)
         self.output_axis, self.input_axis = _CHANNEL_AXES[op.kind]
-        self.filter: Shape = self.weights.shape or ()
+        self.filter = self.weights.dims
         is_plain = not (op.options.get("weights_format") or op.options.get("quant_spec"))
         is_plain &= self.weights.dtype.bits <= 32
-        is_plain &= not any(t.quant and t.quant.per_channel for t in (self.x, self.out))
-        return is_plain and is_static(self.weights.shape) and 0 not in self.filter
+        is_plain &= not any(t.is_per_channel for t in (self.x, self.out))
+        return is_plain and is_static(self.filter) and 0 not in self.filter
 
     @property
     def channels(self) -> int:

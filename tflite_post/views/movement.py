@@ -24,8 +24,7 @@ class Movement(View):
         if self.x.shape is None or self.out.shape is None:
             return False
         self.before, self.after = self.x.shape, self.out.shape
-        is_per_channel = self.x.quant is not None and self.x.quant.per_channel
-        return self.x.encoding == self.out.encoding and not is_per_channel
+        return self.x.encoding == self.out.encoding and not self.x.is_per_channel
 
 
 class Transpose(Movement):
@@ -124,16 +123,14 @@ def _transposes_nothing(op: Op) -> bool:
 
 
 def _slices_nothing(op: Op) -> bool:
-    shape = op.input(0).shape or ()
-    index = slice_index(op, len(shape))
-    if index is None:
+    x = op.input(0)
+    if (index := slice_index(op, x.rank)) is None:
         return False
-    old_axes = [item for item in index if item is not None]
-    return all(map(_takes_all, old_axes, shape))
+    return all(map(_takes_all, [item for item in index if item is not None], x.dims))
 
 
 def _gathers_all(op: Op) -> bool:
-    size = (op.input(0).shape or ())[op.options["axis"]]
+    size = op.input(0).dims[op.options["axis"]]
     indexes = op.input(1)
     fits = is_static(indexes.shape) and math.prod(indexes.shape) == size
     return fits and not op.options["batch_dims"] and ints(indexes) == list(range(size))
@@ -156,7 +153,7 @@ def _pools_nothing(op: Op) -> bool:
 
 
 def _resizes_nothing(op: Op) -> bool:
-    before, after = op.input(0).shape or (), op.out.shape or ()
+    before, after = op.input(0).dims, op.out.dims
     # With both flags, the kernel rounds the middle of each cell up to the next one.
     shifts = op.options["align_corners"] and op.options["half_pixel_centers"]
     return before[1:3] == after[1:3] and is_static(before[1:3]) and not shifts

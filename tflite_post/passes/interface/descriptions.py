@@ -57,7 +57,7 @@ class Descriptions:
         metadata.keep_files_of([table for tensor, (_, table) in old.items() if tensor not in kept])
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():
-            order = list(range(len(tensor.shape or ())))
+            order = [] if tensor.shape is None else list(range(tensor.rank))
             for step in filter(None, (*self.orders.get(tensor, ()), tensor.order)):
                 order = [order[axis] for axis in step]
             if order != sorted(order):

@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 
 
 def height_of(tensor: Tensor) -> int:
-    return (tensor.shape or ())[ROW_AXIS]
+    return tensor.dims[ROW_AXIS]
 
 
 class Layer:
@@ -70,7 +70,7 @@ class _Window(Layer):
         super().__init__(op, [op.input(0)])
         self.span, self.stride = spans[0], op.options["stride_h"]
         self.is_same = op.options["padding"] == Padding.SAME
-        width = (op.input(0).shape or ())[2]
+        width = op.input(0).dims[2]
         self.top = same_padding(self.height, self.span, self.stride)[0] * self.is_same
         self.sides = (
             same_padding(width, spans[1], op.options["stride_w"]) if self.is_same else (0, 0)
@@ -181,7 +181,7 @@ class _Upsampled(Layer):
             shape = [*(ints(op.input(0)) or ())]
             shape[ROW_AXIS] = height
             return redo(op, {0: shape, 2: parts[0]})
-        size = {1: [height, (op.out.shape or ())[2]]} if op.kind in kinds.RESIZES else {}
+        size = {1: [height, op.out.dims[2]]} if op.kind in kinds.RESIZES else {}
         return redo(op, {0: parts[0], **size})
 
 
@@ -208,13 +208,12 @@ def as_layer(op: Op) -> Layer | None:
 
 
 def _is_image(tensor: Tensor) -> bool:
-    shape = tensor.shape or ()
-    if len(shape) != 4 or not is_static(shape[1:]) or 0 in shape or shape[ROW_AXIS] == 1:
+    shape = tensor.shape
+    if shape is None or len(shape) != 4 or 0 in shape or shape[ROW_AXIS] == 1:
         return False
-    if tensor.stored_shape[1:] != shape[1:]:
-        return False  # the two runtimes would disagree on its rows
-    is_per_channel = tensor.quant is not None and tensor.quant.per_channel
-    return tensor.dtype in _SLICEABLE and not (is_per_channel or tensor.is_variable)
+    if not is_static(shape[1:]) or tensor.stored_shape[1:] != shape[1:]:
+        return False  # LiteRT and TFLite Micro could disagree on its rows
+    return tensor.dtype in _SLICEABLE and not (tensor.is_per_channel or tensor.is_variable)
 
 
 def _row_by_row(op: Op) -> Layer | None:
@@ -232,11 +231,11 @@ def _row_by_row(op: Op) -> Layer | None:
 
 
 def _elementwise(op: Op) -> Layer | None:
-    _, _, width, depth = op.out.shape or ()
+    _, _, width, depth = op.out.dims
     is_float = any(tensor.dtype.is_float for tensor in (*op.operands, op.out))
     if is_float and op.kind in kinds.PLACE_MATTERS and width * depth % _VECTOR:
         return None
-    varying = [t for t in op.operands if (t.shape or ())[-3:-2] not in ((), (1,))]
+    varying = [t for t in op.operands if t.dims[-3:-2] not in ((), (1,))]
     return Layer(op, varying) if varying and not any(t.is_constant for t in varying) else None
 
 

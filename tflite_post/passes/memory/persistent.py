@@ -81,11 +81,10 @@ def _buffer_bytes(op: Op) -> int:
     if op.kind == "SOFTMAX" and x.dtype is DType.INT16:
         return _SOFTMAX_TABLES
     if op.kind in LINEAR:
-        is_per_channel = op.kind != "FULLY_CONNECTED" or bool(
-            weights and weights.quant and weights.quant.per_channel
-        )
+        is_per_channel = op.kind != "FULLY_CONNECTED" or bool(weights and weights.is_per_channel)
+        channels = abs(op.out.shape[-1]) if op.out.shape else 0
         # A multiplier and a shift for each channel, in float convolutions too.
-        return 2 * aligned(4 * abs((op.out.shape or (0,))[-1])) * is_per_channel
+        return 2 * aligned(4 * channels) * is_per_channel
     return _signal_bytes(op) if op.label.startswith("Signal") else 0
 
 

@@ -66,7 +66,7 @@ def remove_needless_broadcast(broadcast: Broadcast, binary: Arithmetic) -> Tenso
     wide, other = broadcast.out, binary.other(broadcast.out)
     if wide is other or wide.dtype is not DType.FLOAT32 or not keeps_shape(other, wide):
         return None
-    require(len(other.shape or ()) <= 4, "not every runtime broadcasts over more than four axes")
+    require(other.rank <= 4, "not every runtime broadcasts over more than four axes")
     return redo(binary.op, {binary.op.inputs.index(wide): broadcast.x})
 
 

@@ -42,7 +42,7 @@ def data_inputs(op: Op) -> list[Tensor]:
 
 
 def _is_single(tensor: Tensor) -> bool:
-    return all(size == 1 for size in tensor.shape or ())
+    return all(size == 1 for size in tensor.dims)
 
 
 def _stored(tensor: Tensor) -> Tensor | None:
@@ -50,10 +50,6 @@ def _stored(tensor: Tensor) -> Tensor | None:
     unpacking = tensor.producer
     stored = unpacking.input(0) if unpacking and unpacking.kind == "DEQUANTIZE" else tensor
     return None if stored.value is None or stored.extras.details or stored.is_variable else stored
-
-
-def _is_per_channel(tensor: Tensor) -> bool:
-    return tensor.quant is not None and tensor.quant.per_channel
 
 
 def can_permute(op: Op, order: Sequence[int]) -> bool:
@@ -66,16 +62,16 @@ def can_permute(op: Op, order: Sequence[int]) -> bool:
 def _has_rank(op: Op, rank: int) -> bool:
     """Whether all its data has this rank, and nothing else a higher one."""
     operands = op.operands[AXES[op.kind].data]
-    if any(t.shape is None or _is_per_channel(t) for t in (*operands, *op.outputs)):
+    if any(t.shape is None or t.is_per_channel for t in (*operands, *op.outputs)):
         return False
-    ranks = {len(tensor.shape or ()) for tensor in data_inputs(op)}
-    return ranks == {rank} and all(len(tensor.shape or ()) <= rank for tensor in operands)
+    ranks = {tensor.rank for tensor in data_inputs(op)}
+    return ranks == {rank} and all(tensor.rank <= rank for tensor in operands)
 
 
 def _knows_axes(op: Op, rank: int) -> bool:
     axes = AXES[op.kind]
     is_known = all(ints(op.input(at)) is not None for at in (*axes.naming, *axes.along))
-    return is_known and all((op.input(at).shape or ())[:1] == (rank,) for at in axes.along)
+    return is_known and all(op.input(at).dims[:1] == (rank,) for at in axes.along)
 
 
 def _allows(op: Op, order: Sequence[int]) -> bool:
@@ -85,7 +81,7 @@ def _allows(op: Op, order: Sequence[int]) -> bool:
     if op.kind in kinds.RESIZES:
         return {*order[1:3]} == {1, 2} and ints(op.input(1)) is not None
     if op.kind == "GATHER":
-        return len(op.input(1).shape or ()) == 1 and not op.options["batch_dims"]
+        return op.input(1).rank == 1 and not op.options["batch_dims"]
     if op.kind == "PACK":
         return len(order) < _MAX_AXES
     masks = ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -122,7 +118,7 @@ def _axis_operands(op: Op, order: Sequence[int]) -> dict[int, Operand]:
 
 
 def _array(tensor: Tensor) -> Array:
-    return np.array(ints(tensor), tensor.dtype.numpy).reshape(tensor.shape or ())
+    return np.array(ints(tensor), tensor.dtype.numpy).reshape(tensor.dims)
 
 
 def _axis_options(op: Op, order: Sequence[int]) -> dict[str, Any]:
@@ -142,7 +138,7 @@ def _result_order(op: Op, order: Sequence[int]) -> list[int]:
         new = op.options["axis"] % (rank + 1)
         others = [axis + (axis >= new) for axis in order]
         return [*others[:new], new, *others[new:]]
-    if len(op.out.shape or ()) == rank:
+    if op.out.rank == rank:
         return list(order)
     reduced = {axis % rank for axis in ints(op.input(1)) or ()}
     left = [axis for axis in order if axis not in reduced]
@@ -150,7 +146,7 @@ def _result_order(op: Op, order: Sequence[int]) -> list[int]:
 
 
 def _permuted_constant(tensor: Tensor, stored: Tensor, order: Sequence[int]) -> Tensor:
-    require(not _is_per_channel(stored), "a constant has a scale for each channel")
+    require(not stored.is_per_channel, "a constant has a scale for each channel")
     value = stored.value
     assert value is not None
     rank = value.ndim

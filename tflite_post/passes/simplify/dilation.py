@@ -101,12 +101,12 @@ def _shape_with(shape: Shape, unit: int) -> Shape:
 
 
 def _with_axis(x: Tensor, unit: int) -> Tensor:
-    shape = _shape_with(x.shape or (), unit)
+    shape = _shape_with(x.dims, unit)
     return reshape(x, shape) if can_spell(shape) else emit("EXPAND_DIMS", x, unit)
 
 
 def _without_axis(x: Tensor, unit: int) -> Tensor:
-    shape = tuple(size for axis, size in enumerate(x.shape or ()) if axis != unit)
+    shape = tuple(size for axis, size in enumerate(x.dims) if axis != unit)
     return reshape(x, shape) if can_spell(shape) else emit("SQUEEZE", x, squeeze_dims=(unit,))
 
 

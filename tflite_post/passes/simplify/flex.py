@@ -117,10 +117,11 @@ def _require_types(builtin: Op, equivalent: flex.Equivalent) -> None:
 
 def _require_shapes(builtin: Op, equivalent: flex.Equivalent) -> None:
     kind, most = builtin.kind, equivalent.most_axes
-    shapes = [tensor.shape or () for tensor in (*builtin.operands, builtin.out)]
+    shapes = [tensor.dims for tensor in builtin.operands]
     is_flat = len(set(shapes)) == 1 and is_static(shapes[0])
     if not (is_flat and kind in kinds.BINARY):
-        require(max(map(len, shapes)) <= most, f"{kind} takes {most} axes at most")
+        ranks = [t.rank for t in (*builtin.operands, builtin.out) if t.shape is not None]
+        require(max(ranks) <= most, f"{kind} takes {most} axes at most")
     require(
         not any(0 in tensor.sizes for tensor in builtin.operands),
         "kernels disagree on empty tensors",
@@ -142,4 +143,4 @@ def _as_int32(builtin: Op, position: int) -> Tensor:
     fitting = np.clip(values, *DType.INT32.limits).astype(np.int32)
     is_cut_to_axis = builtin.kind == "STRIDED_SLICE" and position in (1, 2)
     require(is_cut_to_axis or fitting.tolist() == values, "an index does not fit in 32 bits")
-    return Tensor.constant(fitting.reshape(tensor.shape or ()))
+    return Tensor.constant(fitting.reshape(tensor.dims))

@@ -207,7 +207,7 @@ def _by_input(linear: Linear, constant: Array) -> Array:
     constant = compact(constant, constant.ndim)
     if constant.size == 1:  # the only kind that a dynamic number of channels allows
         return constant.reshape(())
-    shape, taken, count = linear.x.shape or (), linear.filter[linear.input_axis], linear.channels
+    shape, taken, count = linear.x.dims, linear.filter[linear.input_axis], linear.channels
     if isinstance(linear, FullyConnected):
         return per_channel(reshaped(constant, shape, (-1, taken)), taken)
     vector = per_channel(constant, shape[-1])

@@ -42,7 +42,7 @@ class Join(View):
         return all(part.encoding == self.out.encoding for part in self.parts)
 
     def size(self, part: Tensor) -> int:
-        return 1 if self.op.kind == "PACK" else (part.shape or ())[self.axis]
+        return 1 if self.op.kind == "PACK" else part.dims[self.axis]
 
 
 class Concatenation(Join):

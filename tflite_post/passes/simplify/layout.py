@@ -54,7 +54,7 @@ def move_transposes_past_rounding(graph: Graph) -> Iterator[Proposal | Refusal]:
 
 def _rounds(op: Op) -> bool:
     if op.kind == "ADD" and op.out.dtype is DType.UINT8:  # by the axis that it broadcasts along
-        return len({t.shape for t in op.operands if set(t.shape or ()) - {1}}) > 1
+        return len({t.shape for t in op.operands if set(t.dims) - {1}}) > 1
     return op.kind in _ORDER_MATTERS or (
         op.kind in kinds.PLACE_MATTERS and op.out.dtype is DType.FLOAT32
     )
@@ -95,7 +95,7 @@ class _Regions:
 
         def neighbours(op: Op) -> Iterator[Op]:
             for tensor in (*op.outputs, *data_inputs(op)):
-                if tensor not in seen and len(tensor.shape or ()) == len(order):
+                if tensor not in seen and tensor.rank == len(order):
                     seen.add(tensor)
                     yield from _readers(tensor)
                     yield from filter(None, [tensor.producer])
@@ -175,7 +175,7 @@ def _proposal(graph: Graph, region: list[Op], order: Order) -> Proposal:
 
 def _turned(x: Tensor, order: Sequence[int]) -> Tensor:
     """`x` transposed. Where only axes of size 1 move, other rules spell that as a reshape."""
-    before = x.shape or ()
+    before = x.dims
     after = tuple(before[axis] for axis in order)
     if Transpose.behind(x) or not (keeps_order(before, order) and can_spell(after)):
         return transposed(x, order)
@@ -188,7 +188,7 @@ def _absorbing(reader: Op, old: Tensor, new: Tensor, back: Order) -> Tensor | No
     if transpose := Transpose.of(reader):
         return _turned(new, [back[axis] for axis in transpose.order])
     last = Reshape.of(reader) if reader.kind in kinds.RESHAPES else None
-    if last and last.x is old and keeps_order(new.shape or (), back) and can_spell(last.after):
+    if last and last.x is old and keeps_order(new.dims, back) and can_spell(last.after):
         return reshape(new, last.after)
     return None
 

@@ -77,7 +77,7 @@ def _as_same(x: Tensor, amounts: Amounts, op: Op, axes: str, spans: Sequence[int
     """`op` on `x`, where it read `x` padded by `amounts`."""
     require(op.options["padding"] == Padding.VALID or max(spans) == 1, "the op already pads")
     require(amounts[0] == amounts[-1] == (0, 0), "it pads the batch or the channels")
-    sizes = (x.shape or ())[1:-1]
+    sizes = x.dims[1:-1]
     for axis, size, span, pair in zip(axes, sizes, spans, amounts[1:-1], strict=True):
         stride = op.options[f"stride_{axis}"]
         is_known = size != -1 or stride == 1 or span == 1

@@ -40,7 +40,7 @@ class Pointwise(View):
         if len(data) != 1 or len(self.out.readers) > 1:
             return False
         (self.x,) = data
-        is_per_channel = any(t.quant and t.quant.per_channel for t in (self.x, self.out))
+        is_per_channel = self.x.is_per_channel or self.out.is_per_channel
         return self.x.shape == self.out.shape and not is_per_channel
 
 
@@ -61,7 +61,7 @@ def _undoes(last: Reshape, first: Reshape) -> bool:
 
 def _replayed(trail: Trail[Pointwise], x: Tensor) -> Tensor:
     """The trail's steps on `x`, which holds the elements of its source in another shape."""
-    rank, old_rank = len(x.shape or ()), len(trail.source.shape or ())
+    rank, old_rank = x.rank, trail.source.rank
     broadcasts = any(step.op.kind in families.BINARY for step in trail.steps)
     fits = 0 < rank <= max(_COMMON_RANK, old_rank)
     require(fits or not broadcasts, "an op in between may not broadcast at this rank")
@@ -176,7 +176,7 @@ def remove_reshape_before_broadcast(expand: Reshape, op: Broadcasting) -> Tensor
     if added <= 0 or expand.after != (1,) * added + expand.before or expand.may_trade_sizes:
         return None
     other = op.other(expand.out)
-    if other is expand.out or len(other.shape or ()) < len(expand.after):
+    if other is expand.out or other.rank < len(expand.after):
         return None
     require_unshared(expand.out)
     return redo(op.op, {op.op.inputs.index(expand.out): expand.x})

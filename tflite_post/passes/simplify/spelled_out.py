@@ -165,7 +165,7 @@ def _slope_below_zero(branches: Branches) -> tuple[Tensor, Array] | None:
 def _leaky(x: Tensor, slopes: Array) -> Tensor:
     require(np.isfinite(slopes).all(), "a slope is not finite")
     if (slope := uniform(slopes)) is None:
-        require(len(x.shape or ()) <= 4, "PRELU takes four axes at most")
+        require(x.rank <= 4, "PRELU takes four axes at most")
         return emit("PRELU", x, slopes.astype(np.float32))
     if slope in (0, 1):
         return x if slope else emit("RELU", x)
@@ -255,7 +255,7 @@ def _normalized(product: Product) -> tuple[Tensor, float] | None:
         norm, floor = _floored(sides[1])
         readings.append((sides[0], norm, 0.5, floor))
     for x, root, exponent, least_norm in readings:
-        if (base := _base(root, exponent)) and len(x.shape or ()) <= 4:
+        if (base := _base(root, exponent)) and x.rank <= 4:
             total, least_total = _floored(base)
             if _is_sum_of_squares(total, x):
                 return x, max(least_norm, math.sqrt(least_total))

@@ -64,7 +64,7 @@ def _step_after(x: Tensor, transposes: bool) -> Step | None:
 def _in_words(op: Op, x: Tensor, out: Tensor) -> str | None:
     """None for an op that is no preprocessing."""
     if op.kind in _CONVERSIONS:
-        return None if x.quant and x.quant.per_channel else ""
+        return None if x.is_per_channel else ""
     if op.kind == "CAST":
         return f"cast to {out.dtype.label}"
     if op.kind == "UNIQUE" and out is op.out:
@@ -144,7 +144,7 @@ def _remove(port: Port, steps: list[Step]) -> None:
     edge.dtype, edge.quant, edge.extras = end.dtype, end.quant, end.extras
     edge.shape, edge.origin = end.shape, end.origin
     # An order, even the plain one, marks an end as changed where its type and shape stay.
-    edge.order = tuple(range(len(end.shape or ())))
+    edge.order = () if end.shape is None else tuple(range(end.rank))
     edge.declared = end.declared
     redeclare(edge)
     port.graph.redirect(end, edge)
