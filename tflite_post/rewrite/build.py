@@ -10,7 +10,7 @@ import numpy as np
 from tflite_post.analysis.inference import infer
 from tflite_post.analysis.kinds import data_position
 from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.quantization import to_real
+from tflite_post.analysis.weights import Weight
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import NO_OPTIONS, Array, DType, Op, Options, Shape, Tensor
 from tflite_post.rewrite.guards import known, require
@@ -88,11 +88,5 @@ def reshape(x: Tensor, shape: Shape | None) -> Tensor:
 
 def constant_value(tensor: Tensor) -> Array | None:
     """The real numbers of a constant, also of one that is kept small behind a DEQUANTIZE."""
-    op = tensor.producer
-    if op is not None and op.kind == "DEQUANTIZE" and not op.is_opaque and op.input(0).is_constant:
-        stored = constant_value(op.input(0))
-        return None if stored is None else stored.astype(np.float32)
-    value = tensor.value
-    if value is None or value.dtype.kind == "c" or tensor.extras.details or tensor.is_variable:
-        return None
-    return to_real(value, tensor)
+    weight = Weight.of(tensor)
+    return weight.real if weight else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from tflite_post.analysis import kinds
 from tflite_post.analysis.operands import ints
+from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Array, Op, Tensor
 from tflite_post.rewrite import redo, require
 from tflite_post.rewrite.build import Operand
@@ -38,18 +39,11 @@ AXES: dict[str, Axes] = {
 def data_inputs(op: Op) -> list[Tensor]:
     """Those whose layout matters: not constants, and not single numbers."""
     candidates = op.operands[AXES[op.kind].data]
-    return [t for t in candidates if not _is_single(t) and _stored(t) is None]
+    return [t for t in candidates if not _is_single(t) and not Weight.of(t)]
 
 
 def _is_single(tensor: Tensor) -> bool:
     return all(size == 1 for size in tensor.dims)
-
-
-def _stored(tensor: Tensor) -> Tensor | None:
-    """The plain constant that a tensor is, or is dequantized from."""
-    unpacking = tensor.producer
-    stored = unpacking.input(0) if unpacking and unpacking.kind == "DEQUANTIZE" else tensor
-    return None if stored.value is None or stored.extras.details or stored.is_variable else stored
 
 
 def can_permute(op: Op, order: Sequence[int]) -> bool:
@@ -97,8 +91,8 @@ def permuted(
         tensor = op.input(at)
         if _is_single(tensor):
             continue
-        stored = _stored(tensor)
-        inputs[at] = _permuted_constant(tensor, stored, order) if stored else moved(tensor)
+        weight = Weight.of(tensor)
+        inputs[at] = _permuted_weight(weight, order) if weight else moved(tensor)
     twin = redo(op, inputs, None, **_axis_options(op, order)).producer
     assert twin is not None
     return twin.outputs, _result_order(op, order)
@@ -145,13 +139,10 @@ def _result_order(op: Op, order: Sequence[int]) -> list[int]:
     return [sorted(left).index(axis) for axis in left]
 
 
-def _permuted_constant(tensor: Tensor, stored: Tensor, order: Sequence[int]) -> Tensor:
-    require(not stored.is_per_channel, "a constant has a scale for each channel")
-    value = stored.value
-    assert value is not None
-    rank = value.ndim
+def _permuted_weight(weight: Weight, order: Sequence[int]) -> Tensor:
+    require(not weight.stored.is_per_channel, "a constant has a scale for each channel")
+    value, rank = weight.values, weight.stored.rank
     value = value.reshape((1,) * (len(order) - rank) + value.shape).transpose(order)
     while value.ndim > rank and value.shape[0] == 1:
         value = value[0]
-    constant = Tensor.constant(value, stored.quant)
-    return redo(tensor.producer, {0: constant}) if tensor.producer else constant
+    return weight.with_values(value)

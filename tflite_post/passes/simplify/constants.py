@@ -11,7 +11,7 @@ from tflite_post.analysis.kinds import data_position
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_stored
 from tflite_post.analysis.ranges import value_range
-from tflite_post.analysis.weights import unpacks
+from tflite_post.analysis.weights import Weight, unpacks
 from tflite_post.ir import Array, DType, Graph, Op, Tensor, is_static
 from tflite_post.rewrite import (
     DeclinedError,
@@ -98,16 +98,13 @@ def _still_packed(op: Op) -> Proposal | None:
     if op.kind not in REARRANGING - _JOINING or len(op.outputs) > 1:
         return None
     data = op.input(data_position(op.kind))
-    unpacking = data.producer
-    if unpacking is None or unpacking.kind != "DEQUANTIZE" or op.out.nbytes > data.nbytes:
+    weight = Weight.of(data)
+    if not (weight and weight.unpacking) or weight.stored.is_per_channel:
         return None
-    packed = unpacking.input(0)
-    if packed.extras.details or (packed.quant and packed.quant.per_channel):
+    if op.out.nbytes > data.nbytes:
         return None
-    moved = _moved(op, [packed if tensor is data else tensor for tensor in op.operands])
-    if not moved or not moved[0].size:
-        return None
-    return Proposal(op, {op.out: redo(unpacking, {0: Tensor.constant(moved[0], packed.quant)})})
+    moved = _moved(op, [weight.stored if tensor is data else tensor for tensor in op.operands])
+    return Proposal(op, {op.out: weight.with_values(moved[0])}) if moved and moved[0].size else None
 
 
 def _evaluate(recipe: list[Op]) -> Sequence[Array | None]:

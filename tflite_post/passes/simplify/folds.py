@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from tflite_post.analysis.quantization import is_per_tensor, real_range
+from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Activation, Array, DType, Tensor
 from tflite_post.passes.simplify.channels import carried, compact, per_channel, reshaped
 from tflite_post.passes.simplify.precision import require_no_cancellation, require_no_overflow
@@ -23,7 +24,6 @@ from tflite_post.passes.simplify.weights import (
 from tflite_post.rewrite import (
     Fidelity,
     View,
-    constant_value,
     emit,
     redo,
     require,
@@ -140,22 +140,18 @@ def fold_bias_across_sum(linear: Linear, total: Sum, bias: Bias) -> Tensor | Non
 def matmul_to_fc(matmul: MatMul) -> Tensor | None:
     """batch_matmul(x, constant)  =>  fully_connected(x), which can take a bias"""
     x, right, options = matmul.x, matmul.op.input(1), matmul.op.options
-    unpacking = right.producer
-    stored = unpacking.input(0) if unpacking and unpacking.kind == "DEQUANTIZE" else right
-    if (matrix := stored.value) is None or constant_value(right) is None:
+    weight = Weight.of(right)
+    if not weight or weight.real is None or x.dtype is not matmul.out.dtype:
         return None
-    if x.shape is None or x.dtype is not matmul.out.dtype:
-        return None
-    is_one = matrix.size == np.prod(matrix.shape[-2:]) and matrix.ndim <= len(x.shape)
+    stored, matrix = weight.stored, weight.values
+    is_one = matrix.size == np.prod(matrix.shape[-2:]) and matrix.ndim <= x.rank
     require(is_one and not options["adj_x"], "it has several matrices, or transposes its input")
     is_symmetric = not stored.quant or (is_per_tensor(stored) and not stored.quant.zero_point)
     is_usual = right.dtype is x.dtype and x.dtype is not DType.INT16
     require(is_symmetric and is_usual, "FULLY_CONNECTED takes no such weights")
     matrix = matrix.reshape(matrix.shape[-2:])
-    weights = Tensor.constant(matrix if options["adj_y"] else matrix.T, stored.quant)
-    weights = redo(unpacking, {0: weights}) if unpacking else weights
-    keeps_rank = len(x.shape) > 2
-    return emit("FULLY_CONNECTED", x, weights, None, like=matmul.out, keep_num_dims=keeps_rank)
+    weights = weight.with_values(matrix if options["adj_y"] else matrix.T)
+    return emit("FULLY_CONNECTED", x, weights, None, like=matmul.out, keep_num_dims=x.rank > 2)
 
 
 def _along(vector: Array, axis: int, rank: int) -> Array:

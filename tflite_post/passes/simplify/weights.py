@@ -5,20 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from tflite_post.analysis.quantization import round_away, to_real, to_stored
+from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Array, DType, Quant, Tensor
 from tflite_post.passes.simplify.precision import (
     as_float32,
     require_no_overflow,
     require_normal_weights,
 )
-from tflite_post.rewrite import constant_value, known, redo, require
+from tflite_post.rewrite import constant_value, known, require
 from tflite_post.views import Linear
 
 _MAX_WEIGHT_ERROR = 0.01  # of the size of an output channel's weights
+_NOT_DENSE = "its weights are computed, sparse or bit-packed"
 
 
 def real_weights(op: Linear) -> Array:
-    return known(constant_value(op.weights), "its weights are computed, sparse or bit-packed")
+    return known(constant_value(op.weights), _NOT_DENSE)
 
 
 def real_bias(op: Linear) -> Array:
@@ -56,12 +58,11 @@ def scaled_weights(op: Linear, factors: Array) -> Tensor:
     real = weights * factors
     require_no_overflow(real, weights, factors)
     require_normal_weights(weights, factors, op.summed_axes)
-    unpacking = op.weights.producer
-    old = unpacking.input(0) if unpacking else op.weights
-    if old.dtype is DType.FLOAT32:
+    weight = known(Weight.of(op.weights), _NOT_DENSE)
+    if (old := weight.stored).dtype is DType.FLOAT32:
         return Tensor.constant(as_float32(real))
     new = _rounded(op, real, Tensor(old.dtype, old.shape, _requantized(old, real, factors)))
-    return redo(unpacking, {0: new}) if unpacking else new
+    return weight.with_stored(new)
 
 
 def _rounded(op: Linear, real: Array, like: Tensor) -> Tensor:
