@@ -137,8 +137,8 @@ class Tensor:
         "extras",
         "is_variable",
         "name",
-        "order",
         "origin",
+        "perm",
         "position",
         "producer",
         "quant",
@@ -166,7 +166,7 @@ class Tensor:
         self.arena_offset = -1  # its place in an offline memory plan
         self.origin: int | None = None  # which tensor of the file read has the same value
         self.position: int | None = None  # in the file to be written, if not by `origin`
-        self.order: tuple[int, ...] = ()  # if given, it is that tensor transposed by this
+        self.perm: tuple[int, ...] = ()  # if given, it equals its `origin` transposed by this
         self.producer: Op | None = None
         # Each with the positions at which it reads. The graph reads its own outputs.
         self.readers: dict[Op | Graph, list[int]] = {}

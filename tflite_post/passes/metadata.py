@@ -47,7 +47,7 @@ class MetadataUpdate:
     def _interface(self) -> list[object]:
         tensors = (t for graph in self.model.entries for t in (*graph.inputs, *graph.outputs))
         return [
-            (tensor, tensor.name, tensor.order, tensor.encoding, tensor.declared)
+            (tensor, tensor.name, tensor.perm, tensor.encoding, tensor.declared)
             for tensor in tensors
         ]
 

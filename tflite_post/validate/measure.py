@@ -27,9 +27,9 @@ def as_held_by(other: Tensor, value: Array, tensor: Tensor) -> Array:
 
 
 def _laid_out(value: Array, source: Tensor, target: Tensor) -> Array:
-    if source.order == target.order or value.ndim != len(source.order or target.order):
+    if source.perm == target.perm or value.ndim != len(source.perm or target.perm):
         return value
-    return value.transpose(target.order or np.argsort(source.order))
+    return value.transpose(target.perm or np.argsort(source.perm))
 
 
 def coarser(a: Tensor, b: Tensor) -> Tensor | None:
@@ -59,7 +59,7 @@ def are_finite(value: Array) -> Array:
 def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | None = None) -> Gap:
     """The gap between the value of `a` and that of `b`, other than at `excused` elements."""
     name = b.name or a.name or f"#{a.origin}"
-    if b.order:
+    if b.perm:
         theirs, b = _laid_out(theirs, b, a), b.like()
     if ours.shape != theirs.shape:
         return Gap(name, np.inf, shapes=(ours.shape, theirs.shape))

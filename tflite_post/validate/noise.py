@@ -74,7 +74,7 @@ class Noise:
 
     def value(self, tensor: Tensor, replacement: Tensor | None = None) -> Array | None:
         """In a shape and range that suit `replacement` too. None for what Python cannot feed."""
-        shape = self.shape(replacement if replacement and not replacement.order else tensor)
+        shape = self.shape(replacement if replacement and not replacement.perm else tensor)
         dtype, random = tensor.dtype, self.random
         if np.prod(shape, dtype=float) * max(dtype.bits // 8, 8) > 2 * MAX_BYTES:
             return None

@@ -27,7 +27,7 @@ class Lineage(NamedTuple):
         cls, graph: Graph, original: int, touched: Touched, pinned: Mapping[int, Shape]
     ) -> Lineage:
         tensors = graph.tensors()
-        orders = {number: tensor.order for number, tensor in enumerate(tensors) if tensor.order}
+        orders = {number: tensor.perm for number, tensor in enumerate(tensors) if tensor.perm}
         return cls(original, [tensor.origin for tensor in tensors], touched, orders, pinned)
 
     def apply(self, a: Model, graph: Graph) -> None:
@@ -35,7 +35,7 @@ class Lineage(NamedTuple):
         for tensor in a.graphs[self.original].inputs:
             tensor.shape = self.pinned.get(tensor.origin or 0, tensor.shape)
         for tensor in (*graph.inputs, *graph.outputs):
-            tensor.order = self.orders.get(tensor.origin or 0, ())
+            tensor.perm = self.orders.get(tensor.origin or 0, ())
 
 
 class Pair:

@@ -58,7 +58,7 @@ class Descriptions:
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():
             order = [] if tensor.shape is None else list(range(tensor.rank))
-            for step in filter(None, (*self.orders.get(tensor, ()), tensor.order)):
+            for step in filter(None, (*self.orders.get(tensor, ()), tensor.perm)):
                 order = [order[axis] for axis in step]
             if order != sorted(order):
                 metadata.permute_dimensions(table, order)

@@ -144,7 +144,7 @@ def _remove(port: Port, steps: list[Step]) -> None:
     edge.dtype, edge.quant, edge.extras = end.dtype, end.quant, end.extras
     edge.shape, edge.origin = end.shape, end.origin
     # An order, even the plain one, marks an end as changed where its type and shape stay.
-    edge.order = () if end.shape is None else tuple(range(end.rank))
+    edge.perm = () if end.shape is None else tuple(range(end.rank))
     edge.declared = end.declared
     redeclare(edge)
     port.graph.redirect(end, edge)

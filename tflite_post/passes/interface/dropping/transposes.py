@@ -45,7 +45,7 @@ def drop_transposes(port: Port, log: Log) -> tuple[int, ...] | None:
         return None
     while drop(port, log):
         pass
-    return port.tensor.order if port.side == "input" else inverse_of(port.tensor.order)
+    return port.tensor.perm if port.side == "input" else inverse_of(port.tensor.perm)
 
 
 def _drop_after_input(port: Port, log: Log) -> bool:
@@ -146,7 +146,7 @@ def _reorder(edge: Tensor, order: Sequence[int]) -> None:
     placeholder = _transposed(stored, order) if len(stored) == len(order) else ()
     edge.shape = _transposed(edge.shape or (), order)
     edge.declared = declared_with(edge.shape, placeholder)
-    edge.order = _transposed(edge.order, order) if edge.order else tuple(order)
+    edge.perm = _transposed(edge.perm, order) if edge.perm else tuple(order)
 
 
 def _commit(graph: Graph, proposal: Proposal, log: Log, name: str) -> None:
