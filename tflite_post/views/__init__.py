@@ -5,12 +5,15 @@ from tflite_post.views.elementwise import (
     Affine,
     Binary,
     Clamp,
+    MaxPool,
     Sum,
     keeps_shape,
     uniform,
 )
-from tflite_post.views.linear import Convolution, FullyConnected, Linear
+from tflite_post.views.linear import Convolution, FullyConnected, Linear, MatMul
 from tflite_post.views.movement import (
+    Concatenation,
+    Join,
     Moves,
     Pad,
     Reduction,
@@ -25,9 +28,13 @@ __all__ = [
     "Affine",
     "Binary",
     "Clamp",
+    "Concatenation",
     "Convolution",
     "FullyConnected",
+    "Join",
     "Linear",
+    "MatMul",
+    "MaxPool",
     "Moves",
     "Pad",
     "Reduction",

@@ -26,6 +26,10 @@ class Activated(View):
         return fused_activation(self.op) if self.op.kind in families.ACTIVATED else "NONE"
 
 
+class MaxPool(Activated):
+    kinds = ("MAX_POOL_2D",)
+
+
 class Binary(Activated):
     """An elementwise op on `x` and `y`."""
 

@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import reach
-from tflite_post.ir import DType, Padding, is_static
+from tflite_post.ir import DType, Padding, Tensor, is_static
+from tflite_post.rewrite import View
 from tflite_post.views.elementwise import Activated
 
 # The axes of the weights that run over output and over input channels.
@@ -50,6 +51,14 @@ class Linear(Activated):
     def is_hybrid(self) -> bool:
         """Whether its kernel quantizes a float input on the fly."""
         return self.x.dtype is DType.FLOAT32 and self.weights.dtype is not DType.FLOAT32
+
+
+class MatMul(View):
+    kinds = ("BATCH_MATMUL",)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return self.op.operands
 
 
 class FullyConnected(Linear):

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import ints, slice_index
-from tflite_post.ir import Op, Shape, is_static
+from tflite_post.ir import Op, Shape, Tensor, is_static
 from tflite_post.rewrite import Trail, View
 
 _TO_THE_END = 2**31 - 1  # how converters spell an open bound
@@ -91,6 +91,26 @@ def _takes_all(item: int | slice, size: int) -> bool:
         return size == 1
     cells = range(_TO_THE_END if size == -1 else size)
     return cells[item] == cells
+
+
+class Join(View):
+    """CONCATENATION or PACK along `axis`, of parts that share its quantization."""
+
+    kinds: ClassVar[Collection[str]] = ("CONCATENATION", "PACK")
+
+    def parse(self) -> bool:
+        self.parts = self.op.operands
+        if not self.out.shape or self.op.options.get("fused_activation_function"):
+            return False
+        self.axis: int = self.op.options["axis"] % self.out.rank
+        return all(part.encoding == self.out.encoding for part in self.parts)
+
+    def size(self, part: Tensor) -> int:
+        return 1 if self.op.kind == "PACK" else part.dims[self.axis]
+
+
+class Concatenation(Join):
+    kinds = ("CONCATENATION",)
 
 
 class Reduction(View):

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
 from tflite_post.ir import Array, Shape, is_static
 from tflite_post.rewrite import known, require
-from tflite_post.views import Reshape, Transpose
+from tflite_post.views import Affine, Moves, Transpose
 
+WIDENS = "the constant broadcasts the result to a larger shape"
 _NOT_PER_CHANNEL = "the constant varies along an axis other than the channels"
 _MAX_ELEMENTS = 1 << 24
 
 
-def carried(constant: Array, steps: Iterable[Reshape | Transpose], backward: bool) -> Array:
-    """The constant that does the same on the other side of these steps."""
-    for step in steps:
+def before_moves(affine: Affine, moves: Moves, channels: int) -> list[Array]:
+    """The scale and the shift for each channel, if `affine` were to come before `moves`."""
+    moves.require_unshared()
+    require(not affine.widens, WIDENS)
+    constants = (carried(c, moves, backward=True) for c in (affine.scale, affine.shift))
+    return [per_channel(constant, channels) for constant in constants]
+
+
+def carried(constant: Array, moves: Moves, backward: bool = False) -> Array:
+    """The constant that does the same after these moves, or before them if `backward`."""
+    for step in reversed(moves.steps) if backward else moves.steps:
         start, end = (step.after, step.before) if backward else (step.before, step.after)
         constant = compact(constant, len(start))
         if isinstance(step, Transpose):

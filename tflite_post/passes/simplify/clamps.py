@@ -28,7 +28,7 @@ from tflite_post.rewrite import (
     rule,
     trails,
 )
-from tflite_post.views import Activated, Affine, Clamp, uniform
+from tflite_post.views import Activated, Affine, Clamp, Concatenation, MaxPool, uniform
 
 FUSABLE = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 _FUSABLE_BOUNDS = [REAL_BOUNDS[name] for name in FUSABLE]
@@ -49,14 +49,6 @@ class Passage(View):
 class SameScaleClamp(Clamp):
     def parse(self) -> bool:
         return super().parse() and not self.requantizes
-
-
-class MaxPool(Activated):
-    kinds = ("MAX_POOL_2D",)
-
-
-class Concatenation(View):
-    kinds = ("CONCATENATION",)
 
 
 def _named(bounds: Interval, tensor: Tensor, names: Iterable[str], given: Interval) -> str | None:
@@ -163,16 +155,15 @@ def fuse_activation_across_concatenation(
     join: Concatenation, clamp: SameScaleClamp
 ) -> Tensor | None:
     """concatenation(conv, conv) -> relu  =>  concatenation(conv[relu], conv[relu])"""
-    parts = dict.fromkeys(join.op.operands)
-    open_parts = [part for part in parts if not value_range(part).within(clamp.bounds)]
+    open_parts = [t for t in dict.fromkeys(join.parts) if not value_range(t).within(clamp.bounds)]
     producers = [producer for part in open_parts if (producer := Activated.behind(part))]
-    if len(producers) < len(open_parts) or any(p.encoding != join.out.encoding for p in parts):
+    if len(producers) < len(open_parts):
         return None
     require_unshared(join.out, *open_parts)
     clamped = {
         p.out: redo(p.op, fused_activation_function=fused(p, then=clamp.bounds)) for p in producers
     }
-    return redo(join.op, {at: clamped.get(t, t) for at, t in enumerate(join.op.operands)})
+    return redo(join.op, {at: clamped.get(t, t) for at, t in enumerate(join.parts)})
 
 
 @rule(Fidelity.EXACT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -122,7 +123,7 @@ def _net_padding(paddings: Tensor, crops: Tensor) -> list[list[int]]:
     trials = [unknowns]
     for tensor, zeros in unknowns.items():
         trials += [{**unknowns, tensor: unit.reshape(zeros.shape)} for unit in np.eye(zeros.size)]
-    nets = [values[paddings] - values[crops] for values in (_run(ops, trial) for trial in trials)]
+    nets = [values[paddings] - values[crops] for values in map(partial(_evaluate, ops), trials)]
     require(all(np.array_equal(net, nets[0]) for net in nets), _UNKNOWN_PADDING)
     require((nets[0] >= 0).all(), "it crops more than it pads")
     amounts: list[list[int]] = nets[0].astype(int).tolist()
@@ -132,6 +133,7 @@ def _net_padding(paddings: Tensor, crops: Tensor) -> list[list[int]]:
 def _collect(
     tensor: Tensor, ops: dict[Op, None], unknowns: dict[Tensor, Array], depth: int
 ) -> None:
+    """Walk back from a tensor through linear ops. What lies beyond them is unknown, and 0."""
     value, op = known(entries(tensor), _UNKNOWN_PADDING), tensor.producer
     if op in ops or not np.isnan(value).any():
         return
@@ -153,7 +155,8 @@ class _Values(dict[Tensor, Array]):
         return known(entries(tensor), _UNKNOWN_PADDING)
 
 
-def _run(ops: Mapping[Op, None], unknowns: Mapping[Tensor, Array]) -> _Values:
+def _evaluate(ops: Mapping[Op, None], unknowns: Mapping[Tensor, Array]) -> _Values:
+    """What the ops give, with these numbers in the place of what is unknown."""
     values = _Values(unknowns)
     for op in ops:
         results = known(shape_arithmetic(op, [values[t] for t in op.operands]), _UNKNOWN_PADDING)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from tflite_post.analysis import flex, kinds
 from tflite_post.analysis.operands import ints, partial_index
-from tflite_post.analysis.ranges import Interval
 from tflite_post.ir import DType, Graph, Op, Tensor, is_static
-from tflite_post.passes.simplify.formulas import is_close, made_by, polynomial
-from tflite_post.passes.simplify.spelled_out import Product, gates
+from tflite_post.passes.simplify.spelled_out import Product, as_gelu
 from tflite_post.rewrite import (
     DeclinedError,
     Fidelity,
@@ -37,13 +34,8 @@ _UNCLEAR = "it is malformed, or the shape of an input is unknown"
 @rule(Fidelity.ROUNDING)
 def fuse_flex_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + FlexErf(x / sqrt(2)))  =>  gelu"""
-    for x, _, ramp in gates(product):
-        if not (erf := made_by(ramp.x, flex.ERF)) or not Interval(0, 1).within(ramp.bounds):
-            continue
-        is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
-        if is_gate and is_close(polynomial(erf.input(0), x), (math.sqrt(0.5), 0)):
-            return emit("GELU", x, approximate=False)
-    return None
+    found = as_gelu(product, flex.ERF, np.array([np.sqrt(0.5), 0]))
+    return emit("GELU", found[0], approximate=False) if found else None
 
 
 @graph_pass(Fidelity.ROUNDING)

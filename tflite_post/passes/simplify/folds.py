@@ -11,7 +11,14 @@ import numpy as np
 from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Activation, Array, DType, Tensor
-from tflite_post.passes.simplify.channels import carried, compact, per_channel, reshaped
+from tflite_post.passes.simplify.channels import (
+    WIDENS,
+    before_moves,
+    carried,
+    compact,
+    per_channel,
+    reshaped,
+)
 from tflite_post.passes.simplify.precision import require_no_cancellation, require_no_overflow
 from tflite_post.passes.simplify.saturation import merged_activation
 from tflite_post.passes.simplify.weights import (
@@ -23,7 +30,6 @@ from tflite_post.passes.simplify.weights import (
 )
 from tflite_post.rewrite import (
     Fidelity,
-    View,
     emit,
     redo,
     require,
@@ -35,6 +41,7 @@ from tflite_post.views import (
     Convolution,
     FullyConnected,
     Linear,
+    MatMul,
     Moves,
     Sum,
     keeps_shape,
@@ -64,10 +71,6 @@ class Bias(Foldable):
 
     def parse(self) -> bool:
         return super().parse() and not self.scales
-
-
-class MatMul(View):
-    kinds = ("BATCH_MATMUL",)
 
 
 @rule(Fidelity.ROUNDING)
@@ -161,30 +164,21 @@ def _along(vector: Array, axis: int, rank: int) -> Array:
 def _fold_backward(linear: Linear, trail: Moves, affine: Affine) -> Tensor | None:
     if linear.x.dtype is not linear.out.dtype:
         return None
-    trail.require_unshared()
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
-    scale, shift = (
-        per_channel(carried(constant, trail.steps[::-1], backward=True), linear.channels)
-        for constant in (affine.scale, affine.shift)
-    )
-    activation = merged_activation(linear, affine.out, str(affine.activation), scale, shift)
+    scale, shift = before_moves(affine, trail, linear.channels)
+    code = merged_activation(linear, affine.out, str(affine.activation), scale, shift)
     weights = scaled_weights(linear, _along(scale, linear.output_axis, len(linear.filter)))
     old_bias = real_bias(linear)
     bias = old_bias * scale + shift
     require_no_overflow(bias, old_bias, scale, shift)
     inputs = _parameters(linear, linear.x, weights, bias)
-    code = Activation[activation].value
     return trail.replay(redo(linear.op, inputs, affine.out, fused_activation_function=code))
 
 
 def _fold_forward(affine: Affine, trail: Moves, linear: Linear) -> Tensor:
     trail.require_unshared()
     require(affine.activation == "NONE", "an activation comes in between")
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
-    scale, shift = (
-        _by_input(linear, carried(constant, trail.steps, backward=False))
-        for constant in (affine.scale, affine.shift)
-    )
+    require(not affine.widens, WIDENS)
+    scale, shift = (_by_input(linear, carried(c, trail)) for c in (affine.scale, affine.shift))
     _require_same_input_grid(affine, linear, scale, shift)
     bias = real_bias(linear)
     if shift.any():

@@ -20,6 +20,11 @@ def is_close(found: Any, wanted: Any) -> bool:
     return np.shape(found) == np.shape(wanted) and np.allclose(found, wanted, _SAME_CONSTANT, 0)
 
 
+def is_number(tensor: Tensor, number: float, beside: Tensor) -> bool:
+    """Whether it is a constant full of `number`, which does not broadcast `beside` any wider."""
+    return uniform(constant_value(tensor)) == number and keeps_shape(beside, tensor)
+
+
 def made_by(tensor: Tensor, *kinds: str) -> Op | None:
     """Its producer, if that is a float op of one of these kinds with no activation."""
     op = tensor.producer
@@ -109,7 +114,7 @@ def hinge(tensor: Tensor, x: Tensor, depth: int = _DEPTH) -> tuple[Array, Array]
         return np.ones(()), -np.ones(())
     op = tensor.producer
     if op is None or op.kind not in HINGED or op.is_opaque or not depth:
-        return _zero(tensor, x)
+        return (np.zeros(()), np.zeros(())) if is_number(tensor, 0, beside=x) else None
     binary = Binary.of(op)
     activation = binary.activation if binary else "NONE"
     ends = _unclamped_ends(op, x, depth - 1) if activation in ("NONE", "RELU") else None
@@ -141,8 +146,3 @@ _COMBINE: dict[str, Callable[..., Array]] = {
     "RELU": np.asarray,
     "SUB": np.subtract,
 }
-
-
-def _zero(tensor: Tensor, x: Tensor) -> tuple[Array, Array] | None:
-    is_zero = uniform(constant_value(tensor)) == 0 and keeps_shape(x, tensor)
-    return (np.zeros(()), np.zeros(())) if is_zero else None

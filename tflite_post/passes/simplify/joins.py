@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from tflite_post.analysis.operands import ints
 from tflite_post.ir import DType, Graph, Op, Tensor
@@ -23,30 +23,10 @@ from tflite_post.rewrite import (
     rule,
 )
 from tflite_post.rewrite.build import emit_many
-from tflite_post.views import Slice
+from tflite_post.views import Concatenation, Join, Slice
 
 _MAX_NESTED_PARTS = 64  # each level of a nest copies those below it
 _SPLITTABLE = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
-
-
-class Join(View):
-    """CONCATENATION or PACK along `axis`, of parts that share its quantization."""
-
-    kinds: ClassVar[Collection[str]] = ("CONCATENATION", "PACK")
-
-    def parse(self) -> bool:
-        self.parts = self.op.operands
-        if not self.out.shape or self.op.options.get("fused_activation_function"):
-            return False
-        self.axis: int = self.op.options["axis"] % len(self.out.shape)
-        return all(part.encoding == self.out.encoding for part in self.parts)
-
-    def size(self, part: Tensor) -> int:
-        return 1 if self.op.kind == "PACK" else part.dims[self.axis]
-
-
-class Concatenation(Join):
-    kinds = ("CONCATENATION",)
 
 
 class Parting(View):

@@ -8,15 +8,15 @@ import numpy as np
 
 from tflite_post.analysis import larq
 from tflite_post.analysis.quantization import to_stored
-from tflite_post.analysis.ranges import REAL_BOUNDS
 from tflite_post.format.custom_options import write_integers
 from tflite_post.ir import Array, DType, Op, Tensor
-from tflite_post.passes.simplify.channels import carried, per_channel
+from tflite_post.passes.simplify.channels import before_moves, per_channel
+from tflite_post.passes.simplify.formulas import is_number
 from tflite_post.passes.simplify.precision import as_float32
+from tflite_post.passes.simplify.saturation import activation_with
 from tflite_post.rewrite import (
     Fidelity,
     View,
-    constant_value,
     emit,
     known,
     redo,
@@ -25,7 +25,7 @@ from tflite_post.rewrite import (
     rule,
 )
 from tflite_post.runtime.larq_kernels import pack
-from tflite_post.views import Affine, Binary, Clamp, Moves, keeps_shape, uniform
+from tflite_post.views import Affine, Binary, Clamp, Moves
 
 _PADS_ZEROS = "with zero padding, the optimized kernels take only a plain float output"
 _SIGN_IN_DOUBT = "a sign depends on rounding"
@@ -78,7 +78,7 @@ class BinaryConv(View):
 @rule(Fidelity.EXACT)
 def take_signs_directly(test: Threshold, signs: Signs) -> Tensor:
     """x >= t -> LceQuantize  =>  LceQuantize(x - t), or of x where t is 0"""
-    if uniform(constant_value(test.y)) == 0 and keeps_shape(test.x, test.y):
+    if is_number(test.y, 0, beside=test.x):
         return redo(signs.op, {0: test.x})
     require_unshared(test.out)
     return redo(signs.op, {0: emit("SUB", test.x, test.y)})
@@ -89,12 +89,7 @@ def fold_arithmetic_into_bconv(conv: BinaryConv, trail: Moves, affine: Affine) -
     """LceBconv2d -> mul, add  =>  LceBconv2d"""
     if conv.out.dtype is not DType.FLOAT32:
         return None
-    trail.require_unshared()
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
-    scale, shift = (
-        per_channel(carried(constant, trail.steps[::-1], backward=True), len(conv.bias))
-        for constant in (affine.scale, affine.shift)
-    )
+    scale, shift = before_moves(affine, trail, len(conv.bias))
     multiplier, bias = as_float32(conv.multiplier * scale), as_float32(conv.bias * scale + shift)
     for later in () if trail.steps else _ways_to_signs(affine.out, len(bias)):
         before = [_after(y, [affine, *later]) for y in conv.results(conv.multiplier, conv.bias)]
@@ -141,10 +136,8 @@ def fuse_activation_into_bconv(conv: BinaryConv, clamp: Clamp) -> Tensor | None:
     is_bare = (conv.multiplier == 1).all() and not conv.bias.any()
     require(is_bare, "its activation would come before its multiplier and bias")
     require(not conv.geometry.pads_zeros, _PADS_ZEROS)
-    bounds = conv.geometry.bounds.clamped(clamp.bounds)
-    fitting = (found for found in larq.ACTIVATIONS if REAL_BOUNDS[found.name] == bounds)
-    activation = known(next(fitting, None), "no fused activation has these bounds")
-    options = {**conv.geometry.options, "fused_activation_function": activation.value}
+    activation = activation_with(conv.geometry.bounds.clamped(clamp.bounds), larq.ACTIVATIONS)
+    options = {**conv.geometry.options, "fused_activation_function": activation}
     changed = conv.op.replace()
     changed.extras = changed.extras._replace(custom_options=write_integers(options))
     return redo(changed)

@@ -40,7 +40,7 @@ def move_transposes(graph: Graph) -> Iterator[Proposal | Refusal]:
 
     A region of ops that can run in any layout takes the one that leaves the fewest transposes.
     """
-    return _relayout(graph, lambda op: not _rounds(op))
+    return _relayout(graph, past_rounding=False)
 
 
 @graph_pass(Fidelity.ROUNDING)
@@ -49,24 +49,22 @@ def move_transposes_past_rounding(graph: Graph) -> Iterator[Proposal | Refusal]:
 
     The same, for ops whose last bit can depend on where an element lies.
     """
-    return _relayout(graph, lambda op: True, needs=_rounds)
+    return _relayout(graph, past_rounding=True)
 
 
 def _rounds(op: Op) -> bool:
     if op.kind == "ADD" and op.out.dtype is DType.UINT8:  # by the axis that it broadcasts along
         return len({t.shape for t in op.operands if set(t.dims) - {1}}) > 1
-    return op.kind in _ORDER_MATTERS or (
-        op.kind in kinds.PLACE_MATTERS and op.out.dtype is DType.FLOAT32
-    )
+    is_float = op.out.dtype is DType.FLOAT32
+    return op.kind in _ORDER_MATTERS or (is_float and op.kind in kinds.PLACE_MATTERS)
 
 
-def _relayout(
-    graph: Graph, allows: Callable[[Op], bool], needs: Callable[[Op], bool] = lambda op: True
-) -> Iterator[Proposal | Refusal]:
-    regions = _Regions(allows)
+def _relayout(graph: Graph, past_rounding: bool) -> Iterator[Proposal | Refusal]:
+    """Tries the regions that have an op which rounds, or else those that have none."""
+    regions = _Regions(lambda op: past_rounding or not _rounds(op))
     for transpose in [view for op in graph.ops if (view := Transpose.of(op))]:
         for region, order in regions.around(transpose.op, transpose.order):
-            if any(map(needs, region)):
+            if region and (not past_rounding or any(map(_rounds, region))):
                 try:
                     yield _proposal(graph, region, order)
                 except DeclinedError as reason:
@@ -128,9 +126,8 @@ def _walk(
 
 
 def _is_narrow(op: Op) -> bool:
-    if len(op.inputs) + len(op.outputs) > _SMALL_REGION:
-        return False
-    return all(len(tensor.readers) <= _SMALL_REGION for tensor in op.outputs)
+    is_small = len(op.inputs) + len(op.outputs) <= _SMALL_REGION
+    return is_small and all(len(tensor.readers) <= _SMALL_REGION for tensor in op.outputs)
 
 
 def _readers(tensor: Tensor) -> list[Op]:
@@ -197,11 +194,8 @@ def _require_gain(change: Change) -> None:
     before = [op for op in change.old_ops if op.kind == "TRANSPOSE"]
     after = [op for op in change.new_ops if op.kind == "TRANSPOSE"]
     require(len(after) < len(before), "moving it would leave as many transposes")
-    require(_data_moved(after) <= _data_moved(before), "moving it would transpose more data")
-
-
-def _data_moved(transposes: list[Op]) -> int:
-    return sum(elements(op.out) for op in transposes)
+    moved_before, moved_after = (sum(elements(op.out) for op in ops) for ops in (before, after))
+    require(moved_after <= moved_before, "moving it would transpose more data")
 
 
 def _in_running_order(region: list[Op]) -> list[Op]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from tflite_post.analysis.operands import same_padding
 from tflite_post.analysis.ranges import value_range
 from tflite_post.ir import Op, Padding, Shape, Tensor
-from tflite_post.rewrite import Fidelity, View, redo, require, require_unshared, reshape, rule
-from tflite_post.views import Convolution, Pad, Reshape
+from tflite_post.rewrite import Fidelity, redo, require, require_unshared, reshape, rule
+from tflite_post.views import Convolution, MaxPool, Pad, Reshape
 
 Amounts = list[tuple[int, int]]
 _NOT_ZEROS = "it does not fill with zeros"
@@ -16,10 +16,6 @@ _NOT_ZEROS = "it does not fill with zeros"
 
 class ConstantPad(Pad):
     kinds = ("PAD", "PADV2")
-
-
-class MaxPool(View):
-    kinds = ("MAX_POOL_2D",)
 
 
 def pad_after(pad: Pad, last: Reshape) -> tuple[Shape, Amounts] | None:

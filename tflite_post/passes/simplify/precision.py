@@ -59,10 +59,7 @@ def require_normal_weights(weights: Array, factors: Array, summed_axes: tuple[in
     sizes = np.abs(factors)
     if sizes.min() >= 1:
         return
-    if (
-        all(axis >= sizes.ndim or sizes.shape[axis] == 1 for axis in summed_axes)
-        and sizes.ndim == weights.ndim
-    ):
+    if sizes.ndim == weights.ndim and all(sizes.shape[axis] == 1 for axis in summed_axes):
         sizes = np.maximum(sizes, np.median(sizes))  # training leaves some output channels dead
     steps = np.where(sizes > 0, float(_FLOAT16.smallest_subnormal) / sizes, 0)
     errors = np.sqrt(np.broadcast_to(np.square(steps), weights.shape).sum(summed_axes) / 12)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.quantization import is_per_tensor, is_same_grid
-from tflite_post.ir import Activation, DType, Tensor
+from tflite_post.ir import DType, Tensor
 from tflite_post.passes.simplify.saturation import merged_activation
 from tflite_post.rewrite import (
     Fidelity,
@@ -115,6 +115,11 @@ def fold_requantize(producer: Rescaler, requantize: Requantize) -> Tensor:
     A RELU that changes the scale goes the same way.
     """
     require_unshared(producer.out)
+    return rescaled(producer, requantize)
+
+
+def rescaled(producer: Rescaler, requantize: Requantize) -> Tensor:
+    """The result of a copy of `producer` that also does the work of `requantize`."""
     kind = requantize.op.kind
-    name = merged_activation(producer, requantize.out, "NONE" if kind == "QUANTIZE" else kind)
-    return redo(producer.op, like=requantize.out, fused_activation_function=Activation[name].value)
+    code = merged_activation(producer, requantize.out, "NONE" if kind == "QUANTIZE" else kind)
+    return redo(producer.op, like=requantize.out, fused_activation_function=code)

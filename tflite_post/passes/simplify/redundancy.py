@@ -29,11 +29,9 @@ def merge_equal_ops(graph: Graph) -> Iterator[Proposal]:
     for op in list(graph.ops):
         if op not in graph.ops or op.is_opaque or op.extras.intermediates:
             continue
-        twin = first.setdefault(_computation(op), op)
-        if twin is not op:
-            yield Proposal(
-                op, dict(zip(op.outputs, twin.outputs, strict=True)), keeps_arithmetic=True
-            )
+        if (earlier := first.setdefault(_computation(op), op)) is not op:
+            values = dict(zip(op.outputs, earlier.outputs, strict=True))
+            yield Proposal(op, values, keeps_arithmetic=True)
 
 
 def _computation(op: Op) -> object:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from tflite_post.analysis import kinds as families
-from tflite_post.ir import Activation, Shape, Tensor
+from tflite_post.ir import Shape, Tensor
 from tflite_post.passes.simplify.pads import pad_after
-from tflite_post.passes.simplify.quantization import Requantize, Rescaler
-from tflite_post.passes.simplify.saturation import merged_activation
+from tflite_post.passes.simplify.quantization import Requantize, Rescaler, rescaled
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
@@ -114,17 +113,13 @@ def merge_reshapes_across_pad(first: Reshape, pad: Pad, last: Reshape) -> Tensor
 @rule(Fidelity.LOSSY)
 def fold_requantize_across_reshape(
     producer: Rescaler, move: Reshape, requantize: Requantize
-) -> Tensor | None:
+) -> Tensor:
     """conv -> reshape -> quantize  =>  conv, at the new scale -> reshape
 
     A RELU that changes the scale goes the same way, as after a dilated Conv1D.
     """
-    if move.x.encoding != move.out.encoding:
-        return None
     require_unshared(producer.out, move.out)
-    kind = requantize.op.kind
-    name = merged_activation(producer, requantize.out, "NONE" if kind == "QUANTIZE" else kind)
-    y = redo(producer.op, like=requantize.out, fused_activation_function=Activation[name].value)
+    y = rescaled(producer, requantize)
     return redo(move.op, {0: y}, like=y) if move.op.kind == "RESHAPE" else reshape(y, move.after)
 
 

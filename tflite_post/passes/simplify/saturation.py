@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tflite_post.analysis.kinds import RELUS
 from tflite_post.analysis.quantization import is_per_tensor, real_range
-from tflite_post.analysis.ranges import REAL_BOUNDS
+from tflite_post.analysis.ranges import REAL_BOUNDS, Interval
 from tflite_post.ir import Activation, Array, Tensor, only_reader
 from tflite_post.rewrite import known, require
 from tflite_post.rewrite.trail import MAX_STEPS
@@ -36,7 +38,7 @@ def effective_activation(producer: Activated) -> str:
 
 def merged_activation(
     producer: Activated, result: Tensor, then: str, scale: Array = _ONE, shift: Array = _ZERO
-) -> str:
+) -> int:
     """The one activation for `producer`, then `scale * x + shift`, then the clamp `then`."""
     present = effective_activation(producer)
     if present != "NONE":
@@ -45,8 +47,13 @@ def merged_activation(
     if producer.out.quant and result.is_quantized:
         _require_small(np.abs(scale).max() * producer.out.quant.scale / 2, result)
     bounds = REAL_BOUNDS[present].clamped(REAL_BOUNDS[then])
-    fitting = (name for name in Activation.__members__ if REAL_BOUNDS.get(name) == bounds)
-    return known(next(fitting, None), "no fused activation has these bounds")
+    return activation_with(bounds, Activation)
+
+
+def activation_with(bounds: Interval, choices: Iterable[Activation]) -> int:
+    """The code of the fused activation that clamps to these real numbers."""
+    codes = (choice.value for choice in choices if REAL_BOUNDS.get(choice.name) == bounds)
+    return known(next(codes, None), "no fused activation has these bounds")
 
 
 def _require_small(error: float, tensor: Tensor) -> None:

@@ -15,6 +15,7 @@ from tflite_post.passes.simplify.formulas import (
     factors,
     hinge,
     is_close,
+    is_number,
     made_by,
     polynomial,
     ramps,
@@ -31,7 +32,7 @@ from tflite_post.rewrite import (
     rule,
     trails,
 )
-from tflite_post.views import Affine, Binary, Clamp, Reduction, Reshape, keeps_shape, uniform
+from tflite_post.views import Affine, Binary, Clamp, Reduction, Reshape, uniform
 
 _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0.044715, 0, 1, 0])
 _L2_KERNEL_FLOOR = 1e-6  # the least norm that L2_NORMALIZATION divides by
@@ -86,7 +87,7 @@ class Total(Reduction):
         return None if -1 in sizes else math.prod(sizes)
 
 
-def gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
+def _gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
     """Each way to read a product as `x * gate`, with the gate as a ramp."""
     number, tensors = factors(product.op)
     if number and len(tensors) == 2:
@@ -98,7 +99,7 @@ def gates(product: Product) -> Iterator[tuple[Tensor, Tensor, Ramp]]:
 @rule(Fidelity.ROUNDING)
 def fuse_hard_swish(product: Product) -> Tensor | None:
     """x * relu6(x + 3) / 6  =>  hard_swish"""
-    for x, gate, ramp in gates(product):
+    for x, gate, ramp in _gates(product):
         if ramp.x is x and is_close((ramp.slope, ramp.offset, *ramp.bounds), (1 / 6, 0.5, 0, 1)):
             require_unshared(gate)  # or it would be computed twice
             return emit("HARD_SWISH", x)
@@ -108,13 +109,20 @@ def fuse_hard_swish(product: Product) -> Tensor | None:
 @rule(Fidelity.ROUNDING)
 def fuse_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + tanh(0.798 * (x + 0.0447 * x**3)))  =>  gelu"""
-    for x, gate, ramp in gates(product):
-        if not (tanh := made_by(ramp.x, "TANH")) or not Interval(0, 1).within(ramp.bounds):
-            continue
-        is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
-        if is_gate and is_close(polynomial(tanh.input(0), x), _GELU_CUBIC):
-            require_unshared(gate, tanh.out)
-            return emit("GELU", x, approximate=True)
+    if not (found := as_gelu(product, "TANH", _GELU_CUBIC)):
+        return None
+    x, gate, tanh = found
+    require_unshared(gate, tanh)
+    return emit("GELU", x, approximate=True)
+
+
+def as_gelu(product: Product, kind: str, p: Array) -> tuple[Tensor, Tensor, Tensor] | None:
+    """Reads `x * (1 + f(p(x))) / 2`, where `f` is of this kind. Gives x, the gate and f(p(x))."""
+    for x, gate, ramp in _gates(product):
+        if (f := made_by(ramp.x, kind)) and Interval(0, 1).within(ramp.bounds):
+            is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
+            if is_gate and is_close(polynomial(f.input(0), x), p):
+                return x, gate, f.out
     return None
 
 
@@ -143,8 +151,7 @@ def fuse_selected_prelu(choice: Choice) -> Tensor | None:
         return None
     greater, less = (test.x, test.y) if "GREATER" in test.op.kind else (test.y, test.x)
     for x, zero, above, below in (greater, less, chosen, other), (less, greater, other, chosen):
-        is_sign_test = uniform(constant_value(zero)) == 0 and keeps_shape(x, zero)
-        if is_sign_test and above is x and (ends := hinge(below, x)):
+        if is_number(zero, 0, beside=x) and above is x and (ends := hinge(below, x)):
             return _leaky(x, np.asarray(-ends[1]))
     return None
 
@@ -198,7 +205,7 @@ def _inverted(division: Op | None) -> Tensor | None:
     if division is None:
         return None
     one, x = division.operands
-    return x if uniform(constant_value(one)) == 1 and keeps_shape(x, one) else None
+    return x if is_number(one, 1, beside=x) else None
 
 
 @rule(Fidelity.ROUNDING)
@@ -223,7 +230,7 @@ def _base(tensor: Tensor, exponent: float) -> Tensor | None:
         return op.input(0)
     if op := made_by(tensor, "POW"):
         x, power = op.operands
-        return x if uniform(constant_value(power)) == exponent and keeps_shape(x, power) else None
+        return x if is_number(power, exponent, beside=x) else None
     op = made_by(tensor, "MUL") if exponent == 2 else None
     return op.input(0) if op and op.input(0) is op.input(1) else None
 

@@ -5,26 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tflite_post.ir import DType, Tensor
-from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule
-from tflite_post.views import Transpose
-
-
-class MatMul(View):
-    kinds = ("BATCH_MATMUL",)
-
-    @property
-    def sources(self) -> list[Tensor]:
-        return self.op.operands
+from tflite_post.rewrite import Fidelity, emit, redo, require, require_unshared, rule
+from tflite_post.views import MatMul, Transpose
 
 
 class MatrixTranspose(Transpose):
     """Swaps the last two axes, and no others."""
 
     def parse(self) -> bool:
-        if not super().parse():
-            return False
-        rank = len(self.order)
-        return self.order == (*range(rank - 2), rank - 1, rank - 2)
+        rank = self.x.rank
+        return super().parse() and self.order == (*range(rank - 2), rank - 1, rank - 2)
 
 
 def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
