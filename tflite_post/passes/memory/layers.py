@@ -26,6 +26,7 @@ class Rows(NamedTuple):
         return self.stop - self.start
 
     def hull(self, other: Rows | None) -> Rows:
+        """The least run of rows that holds both."""
         return Rows(min(self.start, other.start), max(self.stop, other.stop)) if other else self
 
 
@@ -45,7 +46,7 @@ class Layer:
         return rows
 
     def gives(self, rows: Rows) -> Rows:
-        """The rows that come of that: at least `rows`, and any others may be wrong."""
+        """The rows that the op makes of what it `needs`. Any beyond `rows` may be wrong."""
         return rows
 
     @property
@@ -55,12 +56,8 @@ class Layer:
 
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
         """The first result of a new op on the `needs` of each source."""
-        inputs = {
-            at: parts[self.sources.index(t)]
-            for at, t in enumerate(self.op.inputs)
-            if t in self.sources
-        }
-        return redo(self.op, inputs)
+        new: dict[Tensor | None, Tensor] = dict(zip(self.sources, parts, strict=True))
+        return redo(self.op, {at: new[t] for at, t in enumerate(self.op.inputs) if t in new})
 
 
 class _Window(Layer):
@@ -69,14 +66,12 @@ class _Window(Layer):
     def __init__(self, op: Op, spans: Sequence[int]) -> None:
         super().__init__(op, [op.input(0)])
         self.span, self.stride = spans[0], op.options["stride_h"]
-        self.is_same = op.options["padding"] == Padding.SAME
-        width = op.input(0).dims[2]
-        self.top = same_padding(self.height, self.span, self.stride)[0] * self.is_same
-        self.sides = (
-            same_padding(width, spans[1], op.options["stride_w"]) if self.is_same else (0, 0)
-        )
+        is_same = op.options["padding"] == Padding.SAME
+        self.top = same_padding(self.height, self.span, self.stride)[0] * is_same
+        sides = same_padding(op.input(0).dims[2], spans[1], op.options["stride_w"])
+        self.sides = sides if is_same else (0, 0)
         # With a stride, a few spare rows cost less than a padded copy. A pool has no choice.
-        self.stays_same = self.is_same and (self.stride > 1 or op.kind in kinds.POOLS)
+        self.stays_same = is_same and (self.stride > 1 or op.kind in kinds.POOLS)
 
     @property
     def pads(self) -> bool:
@@ -84,10 +79,8 @@ class _Window(Layer):
 
     def _reach(self, rows: Rows) -> Rows:
         """What the windows cover, padding included."""
-        return Rows(
-            rows.start * self.stride - self.top,
-            (rows.stop - 1) * self.stride + self.span - self.top,
-        )
+        start = rows.start * self.stride - self.top
+        return Rows(start, start + (rows.height - 1) * self.stride + self.span)
 
     def needs(self, rows: Rows) -> Rows:
         reach = self._reach(rows)
@@ -99,12 +92,10 @@ class _Window(Layer):
             for spare in range(2 * self.stride + self.span)
             for above in range(spare + 1)
         )
-        fitting = (
-            taken
-            for taken in wider
-            if (given := self._under_same(taken)) and given.hull(rows) == given
-        )
-        return next(fitting, Rows(0, self.height))
+        for taken in wider:
+            if (given := self._under_same(taken)) and given.hull(rows) == given:
+                return taken
+        return Rows(0, self.height)
 
     def _under_same(self, taken: Rows) -> Rows | None:
         """The rows that SAME gives on these, if its windows fall where they did on the whole."""
@@ -121,12 +112,8 @@ class _Window(Layer):
         x, reach = parts[0], self._reach(rows)
         if self.stays_same:
             return redo(self.op, {0: x})
-        amounts = [
-            [0, 0],
-            [max(-reach.start, 0), max(reach.stop - self.height, 0)],
-            [*self.sides],
-            [0, 0],
-        ]
+        above, below = max(-reach.start, 0), max(reach.stop - self.height, 0)
+        amounts = [(0, 0), (above, below), self.sides, (0, 0)]
         padded = emit("PAD", x, amounts) if any(map(any, amounts)) else x
         return redo(self.op, {0: padded}, padding=Padding.VALID.value)
 
@@ -148,10 +135,8 @@ class _Padded(Layer):
         return Rows(taken.start + self.top - above, taken.stop + self.top + below)
 
     def build(self, parts: Sequence[Tensor], rows: Rows) -> Tensor:
-        amounts = [
-            self._added(rows) if axis == ROW_AXIS else [*pair]
-            for axis, pair in enumerate(self.amounts)
-        ]
+        amounts = [[*pair] for pair in self.amounts]
+        amounts[ROW_AXIS] = self._added(rows)
         return redo(self.op, {0: parts[0], 1: amounts})
 
 

@@ -30,7 +30,7 @@ def aligned(size: int) -> int:
 
 
 def arena_bytes(tensor: Tensor) -> int:
-    """What it takes of the memory that tensors share."""
+    """What a tensor takes of the memory that tensors share."""
     return 0 if tensor.is_constant or tensor.is_variable else aligned(stored_bytes(tensor))
 
 
@@ -54,7 +54,7 @@ def scratch_buffers(op: Op) -> list[int]:
 
 
 def index_buffers(op: Op) -> list[int]:
-    """The same of its small buffers of axes or pointers, which are too many to place one by one."""
+    """The bytes of a kernel's small buffers of axes or pointers: too many to place one by one."""
     if op.kind == "ADD_N":
         return [aligned(8 * len(op.inputs))] * (1 + any(t.is_quantized for t in op.outputs))
     if op.kind not in _INDEXING or len(operands := op.operands) != 2:
@@ -86,7 +86,7 @@ def _svdf(op: Op) -> list[int]:
 
 
 def _lstm(op: Op) -> list[int]:
-    """One for each gate."""
+    """A buffer as large as the cell state for each of the four gates."""
     return [op.input(_CELL_STATE).nbytes] * 4
 
 
@@ -104,14 +104,10 @@ def _fft(op: Op) -> list[int]:
 
 def custom_count(op: Op, name: str) -> int:
     """A size among a custom op's options. A kernel takes a missing one as 0."""
-    options = op.extras.custom_options
+    content = bytes(op.extras.custom_options.view) if op.extras.custom_options else b""
     try:
-        return (
-            max(int(flexbuffers.GetRoot(bytes(options.view)).AsMap[name].AsInt), 0)
-            if options
-            else 0
-        )
-    except Exception:  # the library raises whatever damage leads to
+        return max(int(flexbuffers.GetRoot(content).AsMap[name].AsInt), 0)
+    except Exception:  # empty or damaged options can make flexbuffers raise anything
         return 0
 
 

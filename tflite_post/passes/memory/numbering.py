@@ -25,14 +25,12 @@ _ORDERS: tuple[Callable[[Life], int], ...] = (
 def renumber(model: Model, goal: int) -> int:
     """Take the first order whose arena meets `goal`, or else the best. Returns that arena."""
     graph = model.graphs[0]
-    lives = {
-        t: life for t, life in lifetimes(graph, list(graph.ops)).items() if isinstance(t, Tensor)
-    }
+    lives = lifetimes(graph, list(graph.ops))
+    tensors = [owner for owner in lives if isinstance(owner, Tensor)]
 
     def adopt(order: Callable[[Life], int] | None) -> None:
-        for position, tensor in enumerate(
-            sorted(lives, key=lambda t: order(lives[t]) if order else 0)
-        ):
+        ranked = sorted(tensors, key=lambda t: order(lives[t])) if order else tensors
+        for position, tensor in enumerate(ranked):
             tensor.position = position if order else None
 
     arenas = {}

@@ -33,14 +33,8 @@ def leanest_order(graph: Graph) -> list[Op]:
     for number, op in enumerate(ops):
         for tensor in op.operands:
             readers[tensor] = readers.get(tensor, 0) | 1 << number
-    freeing = [
-        [
-            (readers.get(t, 0), arena_bytes(t))
-            for t in {*op.operands, *op.outputs}
-            if graph not in t.readers
-        ]
-        for op in ops
-    ]
+    touched = [[t for t in {*op.operands, *op.outputs} if graph not in t.readers] for op in ops]
+    freeing = [[(readers.get(t, 0), arena_bytes(t)) for t in tensors] for tensors in touched]
     written = [sum(map(arena_bytes, op.outputs)) for op in ops]
     scratch = list(map(scratch_bytes, ops))
 
@@ -49,17 +43,14 @@ def leanest_order(graph: Graph) -> list[Op]:
         freed = sum(size for mask, size in freeing[number] if not mask & ~done)
         opened = (other for other in after[number] if not before[other] & ~done)
         ready = tuple(sorted({*partial.ready, *opened} - {number}))
-        return _Partial(
-            max(partial.peak, live + scratch[number]), live - freed, done, ready, number, partial
-        )
+        peak = max(partial.peak, live + scratch[number])
+        return _Partial(peak, live - freed, done, ready, number, partial)
 
     live = sum(arena_bytes(tensor) for tensor in graph.inputs if tensor.readers)
     beam = [_Partial(0, live, 0, tuple(n for n, mask in enumerate(before) if not mask))]
     width = max(1, min(_WIDEST_BEAM, _EFFORT // (_CHOICES * len(ops) + 1)))
     for _ in ops:
-        grown = (
-            extended(partial, number) for partial in beam for number in partial.ready[:_CHOICES]
-        )
+        grown = (extended(partial, n) for partial in beam for n in partial.ready[:_CHOICES])
         best: dict[int, _Partial] = {}
         for partial in sorted(grown, key=lambda partial: (partial.peak, partial.live)):
             best.setdefault(partial.done, partial)

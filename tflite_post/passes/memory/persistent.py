@@ -7,29 +7,28 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from tflite_post.analysis.cost import elements
 from tflite_post.analysis.kinds import LINEAR
-from tflite_post.ir import DType, Graph, Op, Tensor
+from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.passes.memory.lifetimes import (
     ALIGNMENT,
     aligned,
     custom_count,
     index_buffers,
     lifetimes,
-    profile,
     scratch_buffers,
     stored_bytes,
 )
 from tflite_post.passes.memory.placement import greedy
 
-INTERPRETER, TENSOR = 528, 24
+_INTERPRETER, TENSOR = 528, 24
 _SUBGRAPH, _PORT, _QUANTIZATION, _SCRATCH_HANDLE, _VARIABLE = 32, 72, 24, 8, 48
 _SOFTMAX_TABLES = 2080  # for int16
 _RESCALING, _FFT, _RING_BUFFER = 48, 320, 80
-_UNLISTED = 208  # enough for each custom op that it has
+_UNLISTED = 208  # enough for any custom op that TFLite Micro has
 _KINDS_BY_SIZE = {
     64: """ADD_N BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO CEIL COS DYNAMIC_UPDATE_SLICE EXP
         EXPAND_DIMS FILL FLOOR FLOOR_DIV FLOOR_MOD GATHER_ND LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR
@@ -89,7 +88,7 @@ def _buffer_bytes(op: Op) -> int:
 
 
 def _shape_bytes(tensor: Tensor) -> int:
-    """Of a copy that a kernel may write to."""
+    """For the copy of a shape that a kernel makes, so that it can write to it."""
     return aligned(4 + 4 * len(tensor.stored_shape))
 
 
@@ -128,51 +127,48 @@ def _variable(handle: Tensor) -> object:
 
 
 def _callees(op: Op) -> list[Graph]:
-    """Twice, if both branches are one graph."""
+    """The graphs that an op calls. One that is both branches of an IF is listed twice."""
     fields = op.options.fields.values() if op.options.graphs else ()
     return [field for field in fields if isinstance(field, Graph)]
 
 
-def _overlap_bytes(others: Sequence[Graph], calls: Counter[Graph]) -> int:
-    """What the graphs after the first need beyond their highest peak, which the planner counts.
+def _called_bytes(model: Model) -> int:
+    """For the tensors of all graphs but the first, as if they were live at its peak.
 
     The runtime plans all graphs as one. A graph is live together with its callers, and one that
     is not called exactly once has all its tensors live at the same time.
     """
+    others = model.graphs[1:]
+    calls = Counter(graph for op in model.ops() for graph in _callees(op))
     unplanned = [graph for graph in others if calls[graph] != 1]
-    for graph in unplanned:  # which grows meanwhile
+    for graph in unplanned:  # the list grows by their callees meanwhile
         unplanned += {g for op in graph.ops for g in _callees(op)}.difference(unplanned)
     total = sum(life.size for g in unplanned for life in lifetimes(g, list(g.ops)).values())
     sizes = {g: greedy(g, list(g.ops)).size for g in others if g not in unplanned}
     callers = [graph for graph in sizes if any(map(_callees, graph.ops))]
-    total += sum(map(sizes.pop, callers)) + max(sizes.values(), default=0)
-    return max(total - max((max(profile(g), default=0) for g in others), default=0), 0)
+    return total + sum(map(sizes.pop, callers)) + max(sizes.values(), default=0)
 
 
-def persistent_bytes(ops: Iterable[Op]) -> int:
-    """Of the ops of all graphs, those of the first graph first."""
-    ops = list(ops)
-    listed = [t for op in ops for t in (*op.inputs, *op.outputs, *op.extras.intermediates) if t]
-    found = [reader for t in listed for reader in t.readers if isinstance(reader, Graph)]
-    callees = [graph for op in ops for graph in _callees(op)]
-    graphs = list(dict.fromkeys(found + callees))
-    ports = [tensor for graph in graphs[:1] for tensor in graph.inputs + graph.outputs]
-    tensors = set(listed).union(*(graph.inputs + graph.outputs for graph in graphs))
-    state = sum(aligned(tensor.nbytes) for tensor in tensors if tensor.is_variable)
+def overhead(model: Model, first_ops: Sequence[Op]) -> int:
+    """All of the arena but the first graph's tensors, when that graph runs `first_ops`."""
+    first, *others = model.graphs
+    ops = [*first_ops, *(op for graph in others for op in graph.ops)]
+    tensors = {t for op in ops for t in (*op.inputs, *op.outputs, *op.extras.intermediates) if t}
+    tensors.update(*(graph.inputs + graph.outputs for graph in model.graphs))
     variables = {
         _variable(op.input(0)): _VARIABLE + aligned(op.input(1).nbytes)
         for op in ops
         if op.kind == "ASSIGN_VARIABLE" and len(op.operands) == 2
     }
     return (
-        INTERPRETER
-        + _SUBGRAPH * len(graphs[1:])
-        + _overlap_bytes(graphs[1:], Counter(callees))
+        _INTERPRETER
+        + _SUBGRAPH * len(others)
+        + _called_bytes(model)
         + TENSOR * len(tensors)
-        + sum(map(_port_bytes, ports))
-        + state
+        + sum(map(_port_bytes, first.inputs + first.outputs))
+        + sum(aligned(tensor.nbytes) for tensor in tensors if tensor.is_variable)
         + sum(variables.values())
         + sum(map(op_bytes, ops))
-        # These are placed last, so at worst on top of all tensors.
+        # Index buffers are placed last, so at worst on top of all tensors.
         + max((sum(index_buffers(op)) for op in ops), default=0)
     )

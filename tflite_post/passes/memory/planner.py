@@ -14,9 +14,8 @@ from tflite_post.analysis.versions import required_version
 from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
 from tflite_post.ir import Model, Op, Tensor
 from tflite_post.passes.memory import placement
-from tflite_post.passes.memory.lifetimes import profile
 from tflite_post.passes.memory.order import leanest_order
-from tflite_post.passes.memory.persistent import persistent_bytes
+from tflite_post.passes.memory.persistent import overhead
 from tflite_post.passes.memory.search import Cut, Search, Sketch
 from tflite_post.passes.memory.sharing import Owner
 from tflite_post.passes.memory.strips import in_strips
@@ -59,23 +58,21 @@ def estimate(model: Model) -> int:
 
 def as_it_stands(model: Model) -> Candidate:
     graph = model.graphs[0]
-    ops = list(graph.ops)
     planned = graph.tensors() if model.get_metadata(MEMORY_PLAN) else ()
     plan: dict[Owner, int] = {t: t.arena_offset for t in planned if t.arena_offset >= 0}
-    return Candidate(ops, [], placement.greedy(graph, ops, plan).size + _overhead(model, ops), plan)
+    return _by_runtime(model, list(graph.ops), plan)
 
 
-def _overhead(model: Model, ops: Sequence[Op]) -> int:
-    """All but the first graph's tensors. Called graphs are counted as if at its peak."""
-    others = model.graphs[1:]
-    called = max((max(profile(graph), default=0) for graph in others), default=0)
-    return persistent_bytes([*ops, *(op for graph in others for op in graph.ops)]) + called
+def _by_runtime(model: Model, ops: list[Op], plan: Mapping[Owner, int]) -> Candidate:
+    """With the runtime placing every tensor that `plan` leaves out."""
+    size = placement.greedy(model.graphs[0], ops, plan).size
+    return Candidate(ops, [], size + overhead(model, ops), plan)
 
 
 def with_plan(model: Model, candidate: Candidate, shares: bool, is_thorough: bool) -> Candidate:
     """With an offline plan, if that needs less."""
     placed = placement.offline(model.graphs[0], candidate.ops, shares, is_thorough)
-    arena = placed.size + _overhead(model, candidate.ops)
+    arena = placed.size + overhead(model, candidate.ops)
     if arena >= candidate.arena:
         return candidate
     return candidate._replace(arena=arena, plan=placed.offsets)
@@ -86,10 +83,7 @@ def replanned(model: Model, goal: int = 0) -> Candidate:
 
     Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.
     """
-    ops = list(model.graphs[0].ops)
-    best = Candidate(
-        ops, [], placement.greedy(model.graphs[0], ops).size + _overhead(model, ops), {}
-    )
+    best = _by_runtime(model, list(model.graphs[0].ops), {})
     for is_thorough in (False, True) if can_plan(model) else ():
         if best.arena > goal:
             best = with_plan(model, best, shares=False, is_thorough=is_thorough)
@@ -156,7 +150,7 @@ class Planner:
     def _hopefuls(self, limit: int) -> Iterator[Candidate]:
         yield self.standing
         yield from self._unsplit
-        room = _ARENA_LEEWAY * limit - _overhead(self.model, self.standing.ops)
+        room = _ARENA_LEEWAY * limit - overhead(self.model, self.standing.ops)
         fitting = [
             (search, sketch)
             for search, sketches in self._sketches.items()
@@ -219,8 +213,7 @@ class Planner:
         return self._constants.setdefault((tensor.data, tensor.shape), tensor)
 
     def _placed(self, ops: list[Op], stretches: list[Cut]) -> Candidate:
-        arena = placement.greedy(self.graph, ops).size + _overhead(self.model, ops)
-        candidate = Candidate(ops, stretches, arena, {})
+        candidate = _by_runtime(self.model, ops, {})._replace(stretches=stretches)
         if not self.may_plan:
             return candidate
         return with_plan(self.model, candidate, shares=True, is_thorough=False)

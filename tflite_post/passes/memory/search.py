@@ -148,9 +148,7 @@ class Search:
         """Update `needed` to before this layer. Returns the strip's bytes while the layer runs."""
         for tensor in layer.op.outputs:
             needed.pop(tensor, None)
-        is_freed = any(
-            tensor in layer.sources and tensor not in needed for tensor in overwritable(layer.op)
-        )
+        is_freed = any(t in layer.sources and t not in needed for t in overwritable(layer.op))
         taken, given = layer.needs(rows), layer.gives(rows)
         for source in layer.sources:
             needed[source] = taken.hull(needed.get(source))

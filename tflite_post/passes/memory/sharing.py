@@ -63,9 +63,8 @@ def blocks(
         if op.kind != "SLICE" or op.out not in joined:
             for part, whole, offset in copies(op):
                 sharing.try_view(part, whole, offset)
-        spent = [
-            t for t in overwritable(op) if graph not in t.readers and sharing.is_spent(t, step)
-        ]
+        inner = [tensor for tensor in overwritable(op) if graph not in tensor.readers]
+        spent = [tensor for tensor in inner if sharing.is_spent(tensor, step)]
         if spent and op.out in lives:
             sharing.join(op.out, max(spent, key=sharing.is_whole_block), 0)
     return list({id(block): block for block in sharing.home.values()}.values())
@@ -84,10 +83,8 @@ class _Sharing:
     def try_view(self, part: Tensor, whole: Tensor, offset: int) -> None:
         if part not in self.home or whole not in self.home or self.home[part] is self.home[whole]:
             return
-        is_aligned = not offset % ALIGNMENT and (
-            not part.nbytes % ALIGNMENT or part.nbytes == whole.nbytes
-        )
-        if is_aligned and self.is_whole_block(part):
+        ends_aligned = not part.nbytes % ALIGNMENT or part.nbytes == whole.nbytes
+        if not offset % ALIGNMENT and ends_aligned and self.is_whole_block(part):
             self.join(part, whole, offset)
 
     def is_whole_block(self, tensor: Tensor) -> bool:
@@ -96,7 +93,7 @@ class _Sharing:
         return not block[tensor] and all(at + self.lives[m].size <= size for m, at in block.items())
 
     def is_spent(self, tensor: Tensor, step: int) -> bool:
-        """Whether the op at `step` is the last to read these bytes, and by this name alone."""
+        """Whether the op at `step` is the last to read these bytes, under this tensor or another."""
         if tensor not in self.home or self.lives[tensor].last > step:
             return False
         block = self.home[tensor]

@@ -11,12 +11,12 @@ from tflite_post.rewrite import emit
 from tflite_post.rewrite.build import options_for
 
 
-def share(tensor: Tensor, strip: int, count: int) -> Rows:
+def _share(tensor: Tensor, strip: int, count: int) -> Rows:
     """The rows of a result that one strip owns."""
     return Rows(height_of(tensor) * strip // count, height_of(tensor) * (strip + 1) // count)
 
 
-def rows_needed(layers: Sequence[Layer], owned: Mapping[Tensor, Rows]) -> dict[Tensor, Rows]:
+def _rows_needed(layers: Sequence[Layer], owned: Mapping[Tensor, Rows]) -> dict[Tensor, Rows]:
     """From the back: each tensor has only the rows that the layers after it take."""
     needed = dict(owned)
     for layer in reversed(layers):
@@ -27,6 +27,7 @@ def rows_needed(layers: Sequence[Layer], owned: Mapping[Tensor, Rows]) -> dict[T
 
 
 def wanted_of(layer: Layer, needed: Mapping[Tensor, Rows]) -> Rows | None:
+    """The rows that a layer has to give, for all its outputs together."""
     wanted = None
     for tensor in layer.op.outputs:
         wanted = needed[tensor].hull(wanted) if tensor in needed else wanted
@@ -42,7 +43,7 @@ def in_strips(
     free once its last strip has run.
     """
     strips = [
-        _Strip(layers, {t: share(t, number, count) for t in results}) for number in range(count)
+        _Strip(layers, {t: _share(t, number, count) for t in results}) for number in range(count)
     ]
     ops = [op for strip in strips for op in strip.slice_inputs()] if slice_first else []
     for strip in strips:
@@ -56,20 +57,18 @@ def in_strips(
 class _Strip:
     def __init__(self, layers: Sequence[Layer], owned: Mapping[Tensor, Rows]) -> None:
         self.layers, self.owned = layers, owned
-        self.needed = rows_needed(layers, owned)
-        self.parts: dict[Tensor, dict[Rows, Tensor]] = {}  # the first is the one that was computed
+        self.needed = _rows_needed(layers, owned)
+        self.parts: dict[Tensor, dict[Rows, Tensor]] = {}  # the pieces at hand of each tensor
         self.ops: list[Op] = []
 
     def take(self, tensor: Tensor, rows: Rows) -> Tensor:
         parts = self.parts.setdefault(tensor, {Rows(0, height_of(tensor)): tensor})
         if rows not in parts:
-            held, part = min(
-                (item for item in parts.items() if item[0].hull(rows) == item[0]),
-                key=lambda item: item[0].height,
-            )
-            parts[rows] = emit(
-                "SLICE", part, [0, rows.start - held.start, 0, 0], [-1, rows.height, -1, -1]
-            )
+            holding = (held for held in parts if held.hull(rows) == held)
+            held = min(holding, key=lambda held: held.height)
+            part = parts[held]
+            begins = [0, rows.start - held.start, 0, 0]
+            parts[rows] = emit("SLICE", part, begins, [-1, rows.height, -1, -1])
             self._record(parts[rows], [part])
         return parts[rows]
 
@@ -82,8 +81,7 @@ class _Strip:
 
     def run(self) -> list[Op]:
         for layer in self.layers:
-            rows = wanted_of(layer, self.needed)
-            if rows is None:
+            if (rows := wanted_of(layer, self.needed)) is None:
                 continue
             parts = [self.take(source, layer.needs(rows)) for source in layer.sources]
             made = self._record(layer.build(parts, rows), [*parts, *layer.op.operands])
