@@ -76,7 +76,7 @@ class _Steps:
         return self.net.depthwise(x, kernel, multiplier=max(32 // x.shape[3], 1))
 
     def _narrow(self, x):
-        """A float CONV_2D would end the stretch."""
+        """A float CONV_2D would end the tiled block."""
         depth = min(self.random.randint(1, 4), x.shape[3])
         if x.is_quantized:
             return self.net.conv(x, depth, 1)

@@ -39,7 +39,7 @@ class Linear(Activated):
 
     @property
     def channels(self) -> int:
-        """How many it gives."""
+        """The number of output channels."""
         return self.filter[self.output_axis]
 
     @property

@@ -31,9 +31,9 @@ class Transpose(Movement):
     kinds = ("TRANSPOSE",)
 
     def parse(self) -> bool:
-        if not super().parse() or (order := ints(self.op.input(1))) is None:
+        if not super().parse() or (perm := ints(self.op.input(1))) is None:
             return False
-        self.order = tuple(axis % len(order) for axis in order)
+        self.order = tuple(axis % len(perm) for axis in perm)
         return True
 
 
@@ -73,7 +73,7 @@ class Slice(Movement):
         return index is not None and None not in index
 
     def cells(self, axis: int) -> range | None:
-        """Those that it takes along an axis of known size."""
+        """The indexes that it takes along an axis of known size."""
         if self.before[axis] == -1:
             return None
         taken = range(self.before[axis])[self.index[axis]]
@@ -126,14 +126,14 @@ class Reduction(View):
         return True
 
 
-def inverse_of(order: Sequence[int]) -> tuple[int, ...]:
-    """The order that undoes a transpose."""
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
+def inverse_of(perm: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes a transpose."""
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
-def keeps_order(shape: Shape, order: Sequence[int]) -> bool:
-    """Whether a transpose by `order` moves only axes of size 1."""
-    moved = [axis for axis in order if shape[axis] != 1]
+def keeps_order(shape: Shape, perm: Sequence[int]) -> bool:
+    """Whether a transpose by `perm` moves only axes of size 1."""
+    moved = [axis for axis in perm if shape[axis] != 1]
     return moved == sorted(moved)
 
 

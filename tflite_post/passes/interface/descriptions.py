@@ -22,13 +22,13 @@ class Descriptions:
         }
         # For an input, the arithmetic that is now the caller's; None if it is another thing now.
         self.handed_over: dict[Tensor, Sequence[Affine] | None] = {}
-        self.orders: dict[Tensor, Sequence[Sequence[int]]] = {}
+        self.perms: dict[Tensor, Sequence[Sequence[int]]] = {}
 
     def hand_over(
-        self, tensor: Tensor, arithmetic: Sequence[Affine] | None, orders: Sequence[Sequence[int]]
+        self, tensor: Tensor, arithmetic: Sequence[Affine] | None, perms: Sequence[Sequence[int]]
     ) -> None:
         """For an input that now stands for an inner tensor: what lay between the two."""
-        self.handed_over[tensor], self.orders[tensor] = arithmetic, orders
+        self.handed_over[tensor], self.perms[tensor] = arithmetic, perms
 
     def update(self) -> Iterator[str]:
         if not (payload := self.model.get_metadata(NAME)):
@@ -57,11 +57,11 @@ class Descriptions:
         metadata.keep_files_of([table for tensor, (_, table) in old.items() if tensor not in kept])
         metadata.sides[side] = [kept[t][1] if t in kept else metadata.blank(t.name) for t in now]
         for tensor, (was, table) in kept.items():
-            order = [] if tensor.shape is None else list(range(tensor.rank))
-            for step in filter(None, (*self.orders.get(tensor, ()), tensor.perm)):
-                order = [order[axis] for axis in step]
-            if order != sorted(order):
-                metadata.permute_dimensions(table, order)
+            perm = [] if tensor.shape is None else list(range(tensor.rank))
+            for step in filter(None, (*self.perms.get(tensor, ()), tensor.perm)):
+                perm = [perm[axis] for axis in step]
+            if perm != sorted(perm):
+                metadata.permute_dimensions(table, perm)
             if steps := self.handed_over.get(tensor):
                 _extend_normalization(metadata, table, steps)
                 metadata.set_stats(table, [])

@@ -68,10 +68,10 @@ class Arena:
             adopt(model, chosen)
             graph.edits += 1
 
-        if chosen.stretches:
+        if chosen.tiled_blocks:
             kept = set(chosen.ops)
             log.record("strips", Fidelity.EXACT, graph, [o for o in standing.ops if o not in kept])
-            counts = (f"{cut.stop - cut.start} ops in {cut.strips}" for cut in chosen.stretches)
+            counts = (f"{cut.stop - cut.start} ops in {cut.strips}" for cut in chosen.tiled_blocks)
             yield f"These stretches now run in strips: {', '.join(counts)}."
         elif chosen.ops != standing.ops:
             yield "The ops now run in another order."

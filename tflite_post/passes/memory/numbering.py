@@ -19,7 +19,7 @@ _ORDERS: tuple[Callable[[Life], int], ...] = (
     lambda life: life.first,
     lambda life: -life.last,
 )
-"""With the first two, tensors of one size take no more room than is live at once."""
+"""In the first two orders, tensors of one size take no more room than is live at once."""
 
 
 def renumber(model: Model, goal: int) -> int:

@@ -78,7 +78,7 @@ class _Packing:
         return Placement(self.size(bases), offsets)
 
     def largest_first(self) -> list[int]:
-        """Of equals, the last."""
+        """The blocks by size. Of two that are as large, the later comes first."""
         return sorted(range(len(self.blocks)), key=self.sizes.__getitem__)[::-1]
 
     def orders(self) -> Iterator[list[int]]:
@@ -134,7 +134,7 @@ class _Packing:
 
 
 def _former_offset(block: Block) -> float:
-    """In a plan that the model came with, which is a good order to start from."""
+    """A block's place in the plan that the model came with: a good order to start from."""
     offsets = (m.arena_offset for m in block if isinstance(m, Tensor) and m.arena_offset >= 0)
     return min(offsets, default=math.inf)
 

@@ -21,20 +21,20 @@ from tflite_post.passes.memory.sharing import Owner
 from tflite_post.passes.memory.strips import in_strips
 from tflite_post.targets.target import Target
 
-_MAX_BUILT = 24  # sketches, in one round
+_MAX_BUILT = 24  # sketches that are built in one round
 _SHORTLIST = 8  # candidates of each kind that are placed quickly
-_FINALISTS = 3  # and those that are placed thoroughly
-_MAX_POLISHED = 2000  # ops; with more, a thorough placement is too slow to help
-_MACS_LEEWAY = 1.1  # a sketch's arithmetic runs a little high
-_ARENA_LEEWAY = 1.05  # and its arena may too
-_POLISH_GAIN = 1.15  # the most that a thorough placement is expected to win
+_FINALISTS = 3  # candidates that are placed thoroughly
+_MAX_THOROUGH_OPS = 2000  # with more, a thorough placement is too slow to help
+_MACS_LEEWAY = 1.1  # a sketch overestimates the arithmetic a little
+_ARENA_LEEWAY = 1.05  # a sketch may overestimate the arena too
+_THOROUGH_GAIN = 1.15  # the most that a thorough placement is expected to win
 
 
 class Candidate(NamedTuple):
     """One way to run the first graph."""
 
     ops: list[Op]
-    stretches: list[Cut]  # those that run in strips
+    tiled_blocks: list[Cut]
     arena: int  # by estimate
     plan: Mapping[Owner, int]  # empty if the runtime places the tensors
 
@@ -70,7 +70,7 @@ def _by_runtime(model: Model, ops: list[Op], plan: Mapping[Owner, int]) -> Candi
 
 
 def with_plan(model: Model, candidate: Candidate, shares: bool, is_thorough: bool) -> Candidate:
-    """With an offline plan, if that needs less."""
+    """The candidate with an offline plan, if that needs less."""
     placed = placement.offline(model.graphs[0], candidate.ops, shares, is_thorough)
     arena = placed.size + overhead(model, candidate.ops)
     if arena >= candidate.arena:
@@ -129,27 +129,27 @@ class Planner:
         return not added
 
     def cheapest_first(self, limit: int) -> Iterator[Candidate]:
-        """Those that fit by estimate."""
-        for candidate in self._hopefuls(limit):
-            is_close = limit < candidate.arena <= _POLISH_GAIN * limit
-            placed = self._polished(candidate) if is_close else candidate
+        """The candidates whose estimated arena is within `limit`."""
+        for candidate in self._candidates(limit):
+            is_close = limit < candidate.arena <= _THOROUGH_GAIN * limit
+            placed = self._placed_thoroughly(candidate) if is_close else candidate
             if placed.arena <= limit:
                 yield placed
 
     def least(self, leeway: float) -> Candidate:
-        """The cheapest of those within a factor of the least arena."""
-        tried = [self.standing, *self._unsplit]
+        """The cheapest candidate within a factor of the least arena."""
+        tried = [self.standing, *self._untiled]
         for search, sketches in self._sketches.items():
             likeliest = sorted(sketches, key=attrgetter("arena"))
             built = self._built((search, sketch) for sketch in likeliest)
             tried += islice(built, _SHORTLIST // len(self.orders))
-        tried += map(self._polished, sorted(tried, key=attrgetter("arena"))[:_FINALISTS])
+        tried += map(self._placed_thoroughly, sorted(tried, key=attrgetter("arena"))[:_FINALISTS])
         limit = leeway * min(candidate.arena for candidate in tried)
         return min((c for c in tried if c.arena <= limit), key=attrgetter("price"))
 
-    def _hopefuls(self, limit: int) -> Iterator[Candidate]:
+    def _candidates(self, limit: int) -> Iterator[Candidate]:
         yield self.standing
-        yield from self._unsplit
+        yield from self._untiled
         room = _ARENA_LEEWAY * limit - overhead(self.model, self.standing.ops)
         fitting = [
             (search, sketch)
@@ -157,11 +157,11 @@ class Planner:
             for sketch in sketches
             if sketch.arena <= room
         ]
-        fitting.sort(key=lambda pair: (pair[1].macs, pair[1].lasting))
+        fitting.sort(key=lambda pair: (pair[1].macs, pair[1].persistent))
         yield from self._built(fitting)
 
     @cached_property
-    def _unsplit(self) -> list[Candidate]:
+    def _untiled(self) -> list[Candidate]:
         return [self._placed(ops, []) for ops in self.orders]
 
     @cached_property
@@ -172,11 +172,11 @@ class Planner:
         return {search: [s for s in search.sketches() if s.macs <= most] for search in searches}
 
     def _built(self, sketches: Iterable[tuple[Search, Sketch]]) -> Iterator[Candidate]:
-        """Those that keep to the arithmetic and to the target."""
+        """The candidates from these sketches that suit the target and add little arithmetic."""
         for search, sketch in islice(sketches, _MAX_BUILT):
             ops = [op for cut in sketch.cuts for op in self._ops_of(search, cut)]
             if count_macs(ops) <= self.macs + self.spare_macs and self._suit_target(ops):
-                yield self._placed(ops, sketch.stretches)
+                yield self._placed(ops, sketch.tiled_blocks)
 
     def _suit_target(self, ops: Sequence[Op]) -> bool:
         new = {(op.kind, op.out.dtype): op for op in ops if op.origin is None and op.outputs}
@@ -193,10 +193,10 @@ class Planner:
         if cut.strips == 1:
             return search.ops[cut.start : cut.stop]
         if (search, cut) not in self._strips:
-            self._strips[search, cut] = self._split(search, cut)
+            self._strips[search, cut] = self._tiled(search, cut)
         return self._strips[search, cut]
 
-    def _split(self, search: Search, cut: Cut) -> list[Op]:
+    def _tiled(self, search: Search, cut: Cut) -> list[Op]:
         layers = [layer for layer in search.layers[cut.start : cut.stop] if layer]
         ops = in_strips(layers, search.results(cut), cut.strips, slice_first=search.shares)
         for op in ops:
@@ -212,13 +212,13 @@ class Planner:
             return tensor
         return self._constants.setdefault((tensor.data, tensor.shape), tensor)
 
-    def _placed(self, ops: list[Op], stretches: list[Cut]) -> Candidate:
-        candidate = _by_runtime(self.model, ops, {})._replace(stretches=stretches)
+    def _placed(self, ops: list[Op], tiled_blocks: list[Cut]) -> Candidate:
+        candidate = _by_runtime(self.model, ops, {})._replace(tiled_blocks=tiled_blocks)
         if not self.may_plan:
             return candidate
         return with_plan(self.model, candidate, shares=True, is_thorough=False)
 
-    def _polished(self, candidate: Candidate) -> Candidate:
-        if not self.may_plan or len(candidate.ops) > _MAX_POLISHED:
+    def _placed_thoroughly(self, candidate: Candidate) -> Candidate:
+        if not self.may_plan or len(candidate.ops) > _MAX_THOROUGH_OPS:
             return candidate
         return with_plan(self.model, candidate, shares=True, is_thorough=True)

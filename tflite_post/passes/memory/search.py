@@ -1,8 +1,8 @@
 """Where to cut, and into how many strips.
 
-Each stretch is priced from one strip in its middle. Then, for many limits on the peak and many
-prices of arithmetic at once, dynamic programming finds the cheapest stretches that keep within
-the limit. The estimates only shortlist: `planner` builds and measures what they suggest.
+A tiled block is a run of ops that is computed strip by strip. Each is priced from one strip in
+its middle. Then, for many limits on the peak and many prices of arithmetic at once, dynamic
+programming finds the cheapest blocks within the limit. `planner` builds and measures the best.
 """
 
 from __future__ import annotations
@@ -21,9 +21,9 @@ from tflite_post.passes.memory.persistent import TENSOR, op_bytes
 from tflite_post.passes.memory.sharing import overwritable
 from tflite_post.passes.memory.strips import wanted_of
 
-_COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28)
-_LONGEST = 32
-_MAX_ENDS = 200  # of stretches, nearest the peaks
+_STRIP_COUNTS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 28)
+_MAX_BLOCK_OPS = 32
+_MAX_ENDS = 200  # places where a tiled block may end, nearest the peaks
 _HELPER_BYTES = 64 + 3 * TENSOR  # a SLICE or a PAD, with its tensors
 _LIMITS = np.geomspace(1, 1 / 16, 64)  # as shares of the present peak
 _PRICES = np.array([0.005, 0.03, 0.1, 0.3, 1, 4])  # of doubling the arithmetic, in peaks
@@ -36,22 +36,22 @@ class Cut(NamedTuple):
     stop: int
     strips: int
     peak: int
-    lasting: int = 0  # extra persistent bytes
-    macs: int = 0  # extra
+    persistent: int = 0  # bytes that the strips add
+    macs: int = 0  # multiply-accumulates that the strips add
 
 
 class Sketch(NamedTuple):
-    """Cuts that cover all ops."""
+    """One way to run a graph, priced but not yet built: cuts that cover all its ops."""
 
     cuts: tuple[Cut, ...]
 
     @property
-    def stretches(self) -> list[Cut]:
+    def tiled_blocks(self) -> list[Cut]:
         return [cut for cut in self.cuts if cut.strips > 1]
 
     @property
-    def lasting(self) -> int:
-        return sum(cut.lasting for cut in self.cuts)
+    def persistent(self) -> int:
+        return sum(cut.persistent for cut in self.cuts)
 
     @property
     def macs(self) -> int:
@@ -59,8 +59,8 @@ class Sketch(NamedTuple):
 
     @property
     def arena(self) -> int:
-        """Less the persistent bytes that the model needs anyway."""
-        return max(cut.peak for cut in self.cuts) + self.lasting
+        """The arena, less the persistent bytes that the model needs anyway."""
+        return max(cut.peak for cut in self.cuts) + self.persistent
 
 
 class Search:
@@ -97,29 +97,29 @@ class Search:
         choices = []
         for stop in range(1, len(self.ops) + 1):
             cuts = [Cut(stop - 1, stop, 1, self.peaks[stop - 1])]
-            for count in _COUNTS if stop in ends else ():
+            for count in _STRIP_COUNTS if stop in ends else ():
                 cuts += self._ending_at(stop, count)
-            start, _, _, peak, lasting, macs = np.array(cuts).T
-            own = lasting[:, None, None] + macs[:, None, None] * prices
+            start, _, _, peak, persistent, macs = np.array(cuts).T
+            own = persistent[:, None, None] + macs[:, None, None] * prices
             totals = np.where(peak[:, None, None] <= limits, costs[start] + own, np.inf)
             costs[stop] = totals.min(0)
             choices.append((cuts, totals.argmin(0)))
         reached = np.argwhere(np.isfinite(costs[-1]))
         found = dict.fromkeys(_traced(choices, tuple(cell)) for cell in reached)
-        return [sketch for sketch in found if sketch.stretches]
+        return [sketch for sketch in found if sketch.tiled_blocks]
 
     def _ends(self) -> set[int]:
-        """Where a stretch may stop: after the layers that follow the highest peaks."""
+        """Where a tiled block may stop: after the layers that follow the highest peaks."""
         places = [at for at, layer in enumerate(self.layers) if layer]
         places.sort(key=lambda at: -max(self.peaks[max(at - 8, 0) : at + 1]))
         return {at + 1 for at in places[:_MAX_ENDS]}
 
     def _ending_at(self, stop: int, count: int) -> Iterator[Cut]:
-        """Growing backward, since what a strip needs of a tensor depends only on later ops."""
+        """The tiled blocks that end at `stop`. They grow backward, as a strip's needs do."""
         needed: dict[Tensor, Rows] = {}  # of the tensors that are live at this point
         whole: set[Tensor] = set()
-        results = working = lasting = macs = highest = 0
-        for start in range(stop - 1, max(stop - 1 - _LONGEST, -1), -1):
+        results = working = persistent = macs = highest = 0
+        for start in range(stop - 1, max(stop - 1 - _MAX_BLOCK_OPS, -1), -1):
             layer = self.layers[start]
             if layer is None or not whole.isdisjoint(layer.op.outputs):
                 return
@@ -128,21 +128,23 @@ class Search:
                     return
                 needed[tensor] = _middle(tensor, count).hull(needed.get(tensor))
                 results += arena_bytes(tensor)
-                lasting += (1 + count // 9) * 2 * _HELPER_BYTES
+                persistent += (1 + count // 9) * 2 * _HELPER_BYTES
             if (rows := wanted_of(layer, needed)) is None:
                 return
             working = max(working, self._step_back(layer, rows, needed))
             whole.update(t for t in layer.op.operands if t not in layer.sources)
             given, height = layer.gives(rows), height_of(layer.op.out)
             helpers = layer.pads + (given != rows) + (len(layer.sources) > 1)
-            lasting += (count - 1) * (op_bytes(layer.op) + TENSOR) + count * helpers * _HELPER_BYTES
+            persistent += (count - 1) * (
+                op_bytes(layer.op) + TENSOR
+            ) + count * helpers * _HELPER_BYTES
             overlap = (count - 1) * max(given.height - height / count, 0) / height
             macs += round(multiply_accumulates(layer.op) * overlap)
             highest = max(highest, self.peaks[start])
             peak = self._peak(self.crossing[start], self.crossing[stop], results, working, count)
             if peak < highest:
                 slices = count * len(needed) * _HELPER_BYTES
-                yield Cut(start, stop, count, peak, lasting + slices, macs)
+                yield Cut(start, stop, count, peak, persistent + slices, macs)
 
     def _step_back(self, layer: Layer, rows: Rows, needed: dict[Tensor, Rows]) -> int:
         """Update `needed` to before this layer. Returns the strip's bytes while the layer runs."""

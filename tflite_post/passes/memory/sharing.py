@@ -93,7 +93,7 @@ class _Sharing:
         return not block[tensor] and all(at + self.lives[m].size <= size for m, at in block.items())
 
     def is_spent(self, tensor: Tensor, step: int) -> bool:
-        """Whether the op at `step` is the last to read these bytes, under this tensor or another."""
+        """Whether the op at `step` is the last to read these bytes, and only as this tensor."""
         if tensor not in self.home or self.lives[tensor].last > step:
             return False
         block = self.home[tensor]

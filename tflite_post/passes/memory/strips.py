@@ -1,4 +1,4 @@
-"""Running a stretch of layers on horizontal strips, with stock ops alone."""
+"""A tiled block: a run of layers that is computed in horizontal strips, by builtin ops alone."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _share(tensor: Tensor, strip: int, count: int) -> Rows:
 
 
 def _rows_needed(layers: Sequence[Layer], owned: Mapping[Tensor, Rows]) -> dict[Tensor, Rows]:
-    """From the back: each tensor has only the rows that the layers after it take."""
+    """The rows of each tensor that the layers after it take, to give the `owned` rows."""
     needed = dict(owned)
     for layer in reversed(layers):
         if rows := wanted_of(layer, needed):

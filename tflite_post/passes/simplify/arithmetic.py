@@ -149,7 +149,7 @@ def merge_arithmetic(previous: Step, last: Affine) -> Tensor | None:
         moved.append((first.shift, first.shift * scale))
         scale, shift = first.scale * scale, first.shift * scale + shift
         widens = widens or first.widens
-        operations = _spelled(scale, shift)
+        operations = _as_ops(scale, shift)
         if len(operations) <= len(trail.steps):
             require(not widens, _WIDENS)
             for pair in moved:
@@ -177,7 +177,8 @@ def merge_factors_across_relu(first: Affine, last: Affine) -> Tensor | None:
     return _apply(first.x, [("MUL", scale)], activation)
 
 
-def _spelled(scale: Array, shift: Array) -> list[tuple[str, Array]]:
+def _as_ops(scale: Array, shift: Array) -> list[tuple[str, Array]]:
+    """The fewest ops that give `scale * x + shift`, each as a kind and a constant."""
     factor, is_shifted = uniform(scale), uniform(shift) != 0
     if factor == -1 and is_shifted:
         return [("SUB", shift)]

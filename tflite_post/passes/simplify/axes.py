@@ -23,7 +23,7 @@ class Axes(NamedTuple):
 
 _ALL = slice(None)
 _ON_LAST_AXIS = kinds.kinds("SOFTMAX LOG_SOFTMAX L2_NORMALIZATION")
-_MAX_AXES = 5  # that TRANSPOSE has long taken
+_MAX_AXES = 5  # the most that old releases of TRANSPOSE take
 AXES: dict[str, Axes] = {
     **dict.fromkeys(kinds.ELEMENTWISE | {"CONCATENATION", "PACK"}, Axes(_ALL)),
     **dict.fromkeys(kinds.REDUCTIONS | {"ARG_MAX", "ARG_MIN", "CUMSUM"}, Axes(naming=[1])),
@@ -37,7 +37,7 @@ AXES: dict[str, Axes] = {
 
 
 def data_inputs(op: Op) -> list[Tensor]:
-    """Those whose layout matters: not constants, and not single numbers."""
+    """The inputs whose layout matters: not constants, and not single numbers."""
     candidates = op.operands[AXES[op.kind].data]
     return [t for t in candidates if not _is_single(t) and not Weight.of(t)]
 
@@ -46,11 +46,11 @@ def _is_single(tensor: Tensor) -> bool:
     return all(size == 1 for size in tensor.dims)
 
 
-def can_permute(op: Op, order: Sequence[int]) -> bool:
-    """Whether `op` can work on inputs that are transposed by `order`."""
+def can_permute(op: Op, perm: Sequence[int]) -> bool:
+    """Whether `op` can work on inputs that are transposed by `perm`."""
     if op.kind not in AXES or op.is_opaque:
         return False
-    return _has_rank(op, len(order)) and _knows_axes(op, len(order)) and _allows(op, order)
+    return _has_rank(op, len(perm)) and _knows_axes(op, len(perm)) and _kind_allows(op, perm)
 
 
 def _has_rank(op: Op, rank: int) -> bool:
@@ -68,45 +68,45 @@ def _knows_axes(op: Op, rank: int) -> bool:
     return is_known and all(op.input(at).dims[:1] == (rank,) for at in axes.along)
 
 
-def _allows(op: Op, order: Sequence[int]) -> bool:
-    """What single kernels ask for."""
+def _kind_allows(op: Op, perm: Sequence[int]) -> bool:
+    """What particular kinds of op ask of a new layout."""
     if op.kind in _ON_LAST_AXIS:
-        return order[-1] == len(order) - 1
+        return perm[-1] == len(perm) - 1
     if op.kind in kinds.RESIZES:
-        return {*order[1:3]} == {1, 2} and ints(op.input(1)) is not None
+        return {*perm[1:3]} == {1, 2} and ints(op.input(1)) is not None
     if op.kind == "GATHER":
         return op.input(1).rank == 1 and not op.options["batch_dims"]
     if op.kind == "PACK":
-        return len(order) < _MAX_AXES
+        return len(perm) < _MAX_AXES
     masks = ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     return not any(map(op.options.get, masks))
 
 
 def permuted(
-    op: Op, order: Sequence[int], moved: Callable[[Tensor], Tensor]
+    op: Op, perm: Sequence[int], moved: Callable[[Tensor], Tensor]
 ) -> tuple[list[Tensor], list[int]]:
-    """The outputs of `op` in the new layout, and the order that they are transposed by."""
-    inputs = _axis_operands(op, order)
+    """The outputs of `op` in the new layout, and the permutation that they are transposed by."""
+    inputs = _axis_operands(op, perm)
     for at in range(len(op.inputs))[AXES[op.kind].data]:
         tensor = op.input(at)
         if _is_single(tensor):
             continue
         weight = Weight.of(tensor)
-        inputs[at] = _permuted_weight(weight, order) if weight else moved(tensor)
-    twin = redo(op, inputs, None, **_axis_options(op, order)).producer
-    assert twin is not None
-    return twin.outputs, _result_order(op, order)
+        inputs[at] = _permuted_weight(weight, perm) if weight else moved(tensor)
+    counterpart = redo(op, inputs, None, **_axis_options(op, perm)).producer
+    assert counterpart is not None
+    return counterpart.outputs, _result_perm(op, perm)
 
 
-def _axis_operands(op: Op, order: Sequence[int]) -> dict[int, Operand]:
+def _axis_operands(op: Op, perm: Sequence[int]) -> dict[int, Operand]:
     axes = AXES[op.kind]
     inputs: dict[int, Operand] = {}
     for at in axes.naming:
         named = _array(op.input(at))
-        inputs[at] = np.argsort(order).astype(named.dtype)[named]
+        inputs[at] = np.argsort(perm).astype(named.dtype)[named]
     for at in axes.along:
-        inputs[at] = _array(op.input(at))[list(order)]
-    if op.kind in kinds.RESIZES and order[1] == 2:
+        inputs[at] = _array(op.input(at))[list(perm)]
+    if op.kind in kinds.RESIZES and perm[1] == 2:
         inputs[1] = _array(op.input(1))[::-1]
     return inputs
 
@@ -115,34 +115,34 @@ def _array(tensor: Tensor) -> Array:
     return np.array(ints(tensor), tensor.dtype.numpy).reshape(tensor.dims)
 
 
-def _axis_options(op: Op, order: Sequence[int]) -> dict[str, Any]:
+def _axis_options(op: Op, perm: Sequence[int]) -> dict[str, Any]:
     if op.kind in ("CONCATENATION", "GATHER"):
-        return {"axis": order.index(op.options["axis"] % len(order))}
+        return {"axis": perm.index(op.options["axis"] % len(perm))}
     if op.kind == "STRIDED_SLICE":
         return {
-            mask: sum((op.options[mask] >> axis & 1) << at for at, axis in enumerate(order))
+            mask: sum((op.options[mask] >> axis & 1) << at for at, axis in enumerate(perm))
             for mask in ("begin_mask", "end_mask")
         }
     return {}
 
 
-def _result_order(op: Op, order: Sequence[int]) -> list[int]:
-    rank = len(order)
+def _result_perm(op: Op, perm: Sequence[int]) -> list[int]:
+    rank = len(perm)
     if op.kind == "PACK":  # the new axis stays where it is
         new = op.options["axis"] % (rank + 1)
-        others = [axis + (axis >= new) for axis in order]
+        others = [axis + (axis >= new) for axis in perm]
         return [*others[:new], new, *others[new:]]
     if op.out.rank == rank:
-        return list(order)
+        return list(perm)
     reduced = {axis % rank for axis in ints(op.input(1)) or ()}
-    left = [axis for axis in order if axis not in reduced]
+    left = [axis for axis in perm if axis not in reduced]
     return [sorted(left).index(axis) for axis in left]
 
 
-def _permuted_weight(weight: Weight, order: Sequence[int]) -> Tensor:
+def _permuted_weight(weight: Weight, perm: Sequence[int]) -> Tensor:
     require(not weight.stored.is_per_channel, "a constant has a scale for each channel")
     value, rank = weight.values, weight.stored.rank
-    value = value.reshape((1,) * (len(order) - rank) + value.shape).transpose(order)
+    value = value.reshape((1,) * (len(perm) - rank) + value.shape).transpose(perm)
     while value.ndim > rank and value.shape[0] == 1:
         value = value[0]
     return weight.with_values(value)

@@ -36,7 +36,7 @@ _INT16_RELUS = ("RELU", "RELU6")
 _RELUS = (*_INT16_RELUS, "RELU_N1_TO_1", "RELU_0_TO_1")
 
 
-class Passage(View):
+class Selection(View):
     """An op that only picks elements, and so commutes with a clamp."""
 
     kinds = families.MOVERS | {"MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN"}
@@ -51,7 +51,9 @@ class SameScaleClamp(Clamp):
         return super().parse() and not self.requantizes
 
 
-def _named(bounds: Interval, tensor: Tensor, names: Iterable[str], given: Interval) -> str | None:
+def _activation_for(
+    bounds: Interval, tensor: Tensor, names: Iterable[str], given: Interval
+) -> str | None:
     """The first activation that does to the values `given` what `bounds` does."""
     wanted = given.clamped(bounds)
     for name in names:
@@ -66,11 +68,13 @@ def fused(op: Activated, first: Interval | None = None, then: Interval | None = 
     present = known(op.activation, "the op already has an activation that is no clamp")
     whole = type_range(op.out)
     bounds = (first or whole).clamped(stored_bounds(present, op.out)).clamped(then or whole)
-    name = known(_named(bounds, op.out, FUSABLE, whole), "no fused activation has these bounds")
+    name = known(
+        _activation_for(bounds, op.out, FUSABLE, whole), "no fused activation has these bounds"
+    )
     return Activation[name].value
 
 
-def _gather(trail: Trail[View], last: Clamp) -> tuple[Interval, Trail[View], int]:
+def _combined(trail: Trail[View], last: Clamp) -> tuple[Interval, Trail[View], int]:
     """All the clamps as one, the other steps, and how many clamps there were."""
     clamps = [step for step in (*trail.steps, last) if isinstance(step, Clamp)]
     bounds = type_range(last.out)
@@ -80,9 +84,9 @@ def _gather(trail: Trail[View], last: Clamp) -> tuple[Interval, Trail[View], int
     return bounds, Trail(trail.source, others), len(clamps)
 
 
-def _runs(last: Clamp) -> list[Trail[View]]:
+def _clamp_trails(last: Clamp) -> list[Trail[View]]:
     """The trails that start with a clamp, longest first."""
-    runs = [trail for trail in trails(last.x, SameScaleClamp, Passage) if trail.is_private]
+    runs = [trail for trail in trails(last.x, SameScaleClamp, Selection) if trail.is_private]
     return [run for run in reversed(runs) if not run.steps or isinstance(run.steps[0], Clamp)]
 
 
@@ -97,7 +101,7 @@ def remove_needless_clamp(clamp: SameScaleClamp) -> Tensor | None:
 
 @rule(Fidelity.EXACT)
 def fuse_activation(
-    producer: Activated, trail: Trail[SameScaleClamp | Passage], clamp: Clamp
+    producer: Activated, trail: Trail[SameScaleClamp | Selection], clamp: Clamp
 ) -> Tensor:
     """conv -> relu  =>  conv[relu]
 
@@ -106,8 +110,8 @@ def fuse_activation(
     """
     trail.require_unshared()
     require(not clamp.requantizes, "the activation also requantizes; --lossy may allow it")
-    bounds, others, _ = _gather(trail, clamp)
-    is_fusable = _named(bounds, clamp.out, FUSABLE, type_range(clamp.out))
+    bounds, others, _ = _combined(trail, clamp)
+    is_fusable = _activation_for(bounds, clamp.out, FUSABLE, type_range(clamp.out))
     if not is_fusable and bounds.low < bounds.high:
         bounds, others = clamp.bounds, trail  # overlapping clamps commute: fuse this one
     activation = fused(producer, then=bounds)
@@ -172,13 +176,13 @@ def clamps_to_relu(clamp: SameScaleClamp) -> Tensor | None:
     if not (clamp.out.dtype is DType.FLOAT32 or clamp.out.is_quantized):
         return None
     names = _INT16_RELUS if clamp.out.dtype is DType.INT16 else _RELUS
-    for trail in _runs(clamp):
-        bounds, others, count = _gather(trail, clamp)
+    for trail in _clamp_trails(clamp):
+        bounds, others, count = _combined(trail, clamp)
         if count == 1 and clamp.op.kind in families.RELUS:
             break
         # A lone MINIMUM is as quick as a RELU that equals it only on the values at hand.
         given = value_range(trail.source) if count > 1 else type_range(clamp.out)
-        if name := _named(bounds, clamp.out, names, given):
+        if name := _activation_for(bounds, clamp.out, names, given):
             return emit(name, others.replay(trail.source))
     return None
 
@@ -189,10 +193,10 @@ def merge_clamps(clamp: SameScaleClamp) -> Tensor | None:
 
     A chain of any length ends as one MINIMUM and one MAXIMUM at most.
     """
-    trail = _runs(clamp)[0]
+    trail = _clamp_trails(clamp)[0]
     if not trail.steps:
         return None
-    bounds, others, count = _gather(trail, clamp)
+    bounds, others, count = _combined(trail, clamp)
     given = value_range(trail.source)
     sides = [("MAXIMUM", bounds.low)] * (given.low < bounds.low)
     sides += [("MINIMUM", bounds.high)] * (given.high > bounds.high)

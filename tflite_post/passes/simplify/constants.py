@@ -32,7 +32,7 @@ from tflite_post.views import Affine, keeps_shape, uniform
 
 _JOINING = frozenset(("CONCATENATION", "PACK"))
 _EMPTY = "a file cannot hold an empty constant"
-_LONGEST_RECIPE = 16
+_MAX_RECIPE_OPS = 16
 _BYTES_PER_OP = 256  # no less than dropping an op can save
 
 
@@ -43,7 +43,7 @@ def fold_constants(graph: Graph) -> Iterator[Proposal | Refusal]:
     Also SHAPE, and arithmetic on sizes, as far as the sizes are known. Nothing is folded that
     would grow the file, and DEQUANTIZE or DENSIFY of a constant stays: it keeps weights small.
     """
-    recipes: dict[Tensor, list[Op]] = {}  # of what is constant, yet still computed
+    recipes: dict[Tensor, list[Op]] = {}  # the ops that compute each unfolded constant
     for op in list(graph.ops):
         if op.is_opaque or op not in graph.ops:
             continue
@@ -57,13 +57,13 @@ def fold_constants(graph: Graph) -> Iterator[Proposal | Refusal]:
 
 
 def _folded(op: Op, recipes: dict[Tensor, list[Op]]) -> Proposal | None:
-    """Also notes how to compute the op's results, for those after it, in case it stays."""
+    """The op as constants. Its recipe is noted, so that later ops can fold even if it stays."""
     operands = op.operands
     if not operands or not all(t.data is not None or t in recipes for t in operands):
         return None
     steps = (step for tensor in operands for step in recipes.get(tensor, ()))
     recipe = [*dict.fromkeys(steps), op]
-    if len(recipe) < _LONGEST_RECIPE:
+    if len(recipe) < _MAX_RECIPE_OPS:
         recipes.update(dict.fromkeys(op.outputs, recipe))
     if unpacks(op):
         return None

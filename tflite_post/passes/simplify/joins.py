@@ -29,7 +29,7 @@ _MAX_NESTED_PARTS = 64  # each level of a nest copies those below it
 _SPLITTABLE = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16, DType.INT32)
 
 
-class Parting(View):
+class Split(View):
     kinds = ("SPLIT", "SPLIT_V", "UNPACK")
 
     def parse(self) -> bool:
@@ -40,7 +40,7 @@ class Parting(View):
             axes = ints(op.input(0 if op.kind == "SPLIT" else 2)) or []
         if not axes or not self.x.shape:
             return False
-        self.axis: int = axes[0] % len(self.x.shape)
+        self.axis: int = axes[0] % self.x.rank
         return True
 
     def mirrors(self, join: Join) -> bool:
@@ -70,19 +70,19 @@ def flatten_concatenation(outer: Concatenation) -> Tensor | None:
 
 
 @rule(Fidelity.EXACT)
-def cancel_split_and_join(parting: Parting, join: Join) -> Tensor | None:
+def cancel_split_and_join(split: Split, join: Join) -> Tensor | None:
     """split -> concatenation  =>  nothing"""
-    is_inverse = parting.mirrors(join) and join.op.inputs == parting.op.outputs
-    return parting.x if is_inverse else None
+    is_inverse = split.mirrors(join) and join.op.inputs == split.op.outputs
+    return split.x if is_inverse else None
 
 
 @rule(Fidelity.EXACT)
-def cancel_join_and_split(join: Join, parting: Parting) -> list[Tensor] | None:
+def cancel_join_and_split(join: Join, split: Split) -> list[Tensor] | None:
     """pack -> unpack  =>  nothing"""
-    if not parting.mirrors(join):
+    if not split.mirrors(join):
         return None
     sizes = list(map(join.size, join.parts))
-    is_inverse = -1 not in sizes and sizes == list(map(join.size, parting.op.outputs))
+    is_inverse = -1 not in sizes and sizes == list(map(join.size, split.op.outputs))
     return join.parts if is_inverse else None
 
 
@@ -130,12 +130,12 @@ def merge_slices(first: Slice, second: Slice) -> Tensor | None:
     return emit("SLICE", first.x, begins, sizes)
 
 
-class _Cut(NamedTuple):
+class _EqualSplit(NamedTuple):
     """`x` in equal parts along an axis."""
 
     x: Tensor
     axis: int
-    count_of_parts: int
+    num_parts: int
     drops_axis: bool
 
     def parts(self) -> list[Tensor]:
@@ -151,24 +151,24 @@ def slices_to_split(graph: Graph) -> Iterator[Proposal | Refusal]:
 
     Equal slices along one axis become one SPLIT or UNPACK, if they take most of it.
     """
-    siblings: dict[_Cut, dict[int, Op]] = defaultdict(dict)
+    siblings: dict[_EqualSplit, dict[int, Op]] = defaultdict(dict)
     for piece in filter(None, map(Slice.of, graph.ops)):
         if found := _as_part(piece):
-            cut, position = found
-            siblings[cut][position] = piece.op
-    for cut, ops in siblings.items():
-        if len(ops) < 2 or 4 * len(ops) < 3 * cut.count_of_parts:
+            split, position = found
+            siblings[split][position] = piece.op
+    for split, ops in siblings.items():
+        if len(ops) < 2 or 4 * len(ops) < 3 * split.num_parts:
             continue
         first = next(iter(ops.values()))
-        if cut.x.dtype not in _SPLITTABLE:
-            yield Refusal(first, f"not every runtime can split {cut.x.dtype.label}")
+        if split.x.dtype not in _SPLITTABLE:
+            yield Refusal(first, f"not every runtime can split {split.x.dtype.label}")
             continue
-        parts = cut.parts()
+        parts = split.parts()
         yield Proposal(first, {op.out: parts[position] for position, op in ops.items()})
 
 
-def _as_part(piece: Slice) -> tuple[_Cut, int] | None:
-    """The cut of which a slice gives one part, and which."""
+def _as_part(piece: Slice) -> tuple[_EqualSplit, int] | None:
+    """The split of which a slice gives one part, and which."""
     axes = piece.cut_axes
     dropped = [axis for axis, item in enumerate(piece.index) if isinstance(item, int)]
     if len(axes) != 1 or dropped not in ([], axes):
@@ -176,4 +176,6 @@ def _as_part(piece: Slice) -> tuple[_Cut, int] | None:
     cells, size = piece.cells(axes[0]), piece.before[axes[0]]
     if not cells or cells.step != 1 or cells.start % len(cells) or size % len(cells):
         return None
-    return _Cut(piece.x, axes[0], size // len(cells), bool(dropped)), cells.start // len(cells)
+    return _EqualSplit(piece.x, axes[0], size // len(cells), bool(dropped)), cells.start // len(
+        cells
+    )

@@ -48,7 +48,7 @@ class Threshold(Binary):
 
 
 class BinaryConv(View):
-    """One that gives numbers, and no packed signs."""
+    """An LceBconv2d that gives numbers, and no packed signs."""
 
     kinds = (larq.CONV,)
 
@@ -61,7 +61,7 @@ class BinaryConv(View):
         return True
 
     def results(self, multiplier: Array, bias: Array) -> list[Array]:
-        """By dot product, highest first, and by channel: once for each way that kernels round."""
+        """A table of results by dot product (highest first) and channel, for each way to round."""
         terms = self.geometry.terms
         require(terms * len(bias) < _MAX_SUMS, "its filter is too large to try every sum")
         step = 1 if self.geometry.pads_zeros else 2
@@ -160,7 +160,7 @@ def pack_bconv_output(conv: BinaryConv, signs: Signs) -> Tensor:
 
 
 def _is_negative(conv: BinaryConv) -> Array:
-    """For each number of differing terms and each channel, however the kernel rounds."""
+    """Whether the result is negative in every kernel, by count of differing terms and channel."""
     results = conv.results(conv.multiplier, conv.bias)
     require(np.isfinite(results).all(), "a multiplier or bias is not finite")
     quant = conv.out.encoding[1]

@@ -25,13 +25,13 @@ from tflite_post.rewrite.change import Change
 from tflite_post.views import Reshape, Transpose
 from tflite_post.views.movement import inverse_of, keeps_order
 
-Order = tuple[int, ...]
+Perm = tuple[int, ...]
 
-# In another layout they add up in another order, or round a tie the other way.
+# In another layout these ops add up in another order, or round a tie the other way.
 _ORDER_MATTERS = kinds.kinds(
     """CUMSUM L2_NORMALIZATION LOG_SOFTMAX MEAN QUANTIZE REDUCE_PROD RESIZE_BILINEAR SOFTMAX SUM"""
 )
-_SMALL_REGION = 32  # most ops in it, and most neighbours of each
+_SMALL_REGION = 32  # the most ops in a small region, and the most neighbours of each
 
 
 @graph_pass(Fidelity.EXACT)
@@ -53,7 +53,8 @@ def move_transposes_past_rounding(graph: Graph) -> Iterator[Proposal | Refusal]:
 
 
 def _rounds(op: Op) -> bool:
-    if op.kind == "ADD" and op.out.dtype is DType.UINT8:  # by the axis that it broadcasts along
+    """Whether the last bit of its result can depend on the layout."""
+    if op.kind == "ADD" and op.out.dtype is DType.UINT8:  # its kernel varies with the broadcast
         return len({t.shape for t in op.operands if set(t.dims) - {1}}) > 1
     is_float = op.out.dtype is DType.FLOAT32
     return op.kind in _ORDER_MATTERS or (is_float and op.kind in kinds.PLACE_MATTERS)
@@ -63,10 +64,10 @@ def _relayout(graph: Graph, past_rounding: bool) -> Iterator[Proposal | Refusal]
     """Tries the regions that have an op which rounds, or else those that have none."""
     regions = _Regions(lambda op: past_rounding or not _rounds(op))
     for transpose in [view for op in graph.ops if (view := Transpose.of(op))]:
-        for region, order in regions.around(transpose.op, transpose.order):
+        for region, perm in regions.around(transpose.op, transpose.order):
             if region and (not past_rounding or any(map(_rounds, region))):
                 try:
-                    yield _proposal(graph, region, order)
+                    yield _proposal(graph, region, perm)
                 except DeclinedError as reason:
                     yield Refusal(transpose.op, str(reason))
             if transpose.op not in graph.ops:
@@ -77,38 +78,38 @@ class _Regions:
     """Finds sets of ops that could change their layout together, in linear time overall."""
 
     def __init__(self, allows: Callable[[Op], bool]) -> None:
-        self.fits = cache(lambda op, order: can_permute(op, order) and allows(op))
-        self.tried: set[tuple[Op, Order]] = set()
+        self.fits = cache(lambda op, perm: can_permute(op, perm) and allows(op))
+        self.tried: set[tuple[Op, Perm]] = set()
 
-    def around(self, transpose: Op, order: Order) -> Iterator[tuple[list[Op], Order]]:
-        """On each side: all that is connected, then only what lies near and straight ahead."""
+    def around(self, transpose: Op, perm: Perm) -> Iterator[tuple[list[Op], Perm]]:
+        """The regions on each side of a transpose: all connected ops, then only those nearby."""
         if transpose.out.producer is not transpose:  # an earlier move took it away
             return
-        for step, new_order in ((_after, inverse_of(order)), (_before, order)):
-            yield self._whole(list(step(transpose)), new_order), new_order
-            yield self._near(list(step(transpose)), new_order, step), new_order
+        for step, new_perm in ((_after, inverse_of(perm)), (_before, perm)):
+            yield self._whole(list(step(transpose)), new_perm), new_perm
+            yield self._near(list(step(transpose)), new_perm, step), new_perm
 
-    def _whole(self, seeds: list[Op], order: Order) -> list[Op]:
+    def _whole(self, seeds: list[Op], perm: Perm) -> list[Op]:
         seen: set[Tensor] = set()
 
         def neighbours(op: Op) -> Iterator[Op]:
             for tensor in (*op.outputs, *data_inputs(op)):
-                if tensor not in seen and tensor.rank == len(order):
+                if tensor not in seen and tensor.rank == len(perm):
                     seen.add(tensor)
                     yield from _readers(tensor)
                     yield from filter(None, [tensor.producer])
 
         region = []
-        for op in _walk(seeds, partial(self.fits, order=order), neighbours):
-            if (op, order) in self.tried:
+        for op in _walk(seeds, partial(self.fits, perm=perm), neighbours):
+            if (op, perm) in self.tried:
                 return []
-            self.tried.add((op, order))
+            self.tried.add((op, perm))
             region.append(op)
         return region
 
-    def _near(self, seeds: list[Op], order: Order, step: Callable[[Op], Iterable[Op]]) -> list[Op]:
+    def _near(self, seeds: list[Op], perm: Perm, step: Callable[[Op], Iterable[Op]]) -> list[Op]:
         def fits(op: Op) -> bool:
-            return _is_narrow(op) and self.fits(op, order=order)
+            return _is_narrow(op) and self.fits(op, perm=perm)
 
         return list(islice(_walk(seeds, fits, step), _SMALL_REGION))
 
@@ -143,47 +144,47 @@ def _before(op: Op) -> list[Op]:
     return [tensor.producer for tensor in inputs if tensor.producer]
 
 
-def _proposal(graph: Graph, region: list[Op], order: Order) -> Proposal:
+def _proposal(graph: Graph, region: list[Op], perm: Perm) -> Proposal:
     """Run the region on transposed tensors, and transpose back for every reader outside it."""
     ops = _in_running_order(region)
-    twins: dict[Tensor, tuple[Tensor, Order]] = {}  # each with the order that takes it back
+    counterparts: dict[Tensor, tuple[Tensor, Perm]] = {}  # each with the perm that takes it back
 
     @cache
     def moved(tensor: Tensor) -> Tensor:
-        return twins[tensor][0] if tensor in twins else _turned(tensor, order)
+        return counterparts[tensor][0] if tensor in counterparts else _in_layout(tensor, perm)
 
     for op in ops:
-        outputs, own_order = permuted(op, order, moved)
+        outputs, own_perm = permuted(op, perm, moved)
         for old, new in zip(op.outputs, outputs, strict=True):
-            twins[old] = new, inverse_of(own_order)
+            counterparts[old] = new, inverse_of(own_perm)
 
     inner_reads = {(op, tensor) for op in ops for tensor in data_inputs(op)}
     values: dict[Tensor, Tensor] = {}
-    for old, (new, back) in twins.items():
+    for old, (new, back) in counterparts.items():
         for reader in old.readers:
-            if isinstance(reader, Op) and (value := _absorbing(reader, old, new, back)):
+            if isinstance(reader, Op) and (value := _read_from_new(reader, old, new, back)):
                 values[reader.out] = value
             elif old not in values and (reader, old) not in inner_reads:
-                values[old] = _turned(new, back)
+                values[old] = _in_layout(new, back)
     proposal = Proposal(ops[-1], values)
     _require_gain(Change(graph, proposal))
     return proposal
 
 
-def _turned(x: Tensor, order: Sequence[int]) -> Tensor:
+def _in_layout(x: Tensor, perm: Sequence[int]) -> Tensor:
     """`x` transposed. Where only axes of size 1 move, other rules spell that as a reshape."""
     before = x.dims
-    after = tuple(before[axis] for axis in order)
-    if Transpose.behind(x) or not (keeps_order(before, order) and can_spell(after)):
-        return transposed(x, order)
+    after = tuple(before[axis] for axis in perm)
+    if Transpose.behind(x) or not (keeps_order(before, perm) and can_spell(after)):
+        return transposed(x, perm)
     previous = Reshape.behind(x)
     return reshape(previous.x if previous else x, after)
 
 
-def _absorbing(reader: Op, old: Tensor, new: Tensor, back: Order) -> Tensor | None:
+def _read_from_new(reader: Op, old: Tensor, new: Tensor, back: Perm) -> Tensor | None:
     """The result of a reader of `old` that can just as well start from `new`."""
     if transpose := Transpose.of(reader):
-        return _turned(new, [back[axis] for axis in transpose.order])
+        return _in_layout(new, [back[axis] for axis in transpose.order])
     last = Reshape.of(reader) if reader.kind in kinds.RESHAPES else None
     if last and last.x is old and keeps_order(new.dims, back) and can_spell(last.after):
         return reshape(new, last.after)
@@ -199,7 +200,7 @@ def _require_gain(change: Change) -> None:
 
 
 def _in_running_order(region: list[Op]) -> list[Op]:
-    """Ranks do not tell, since earlier moves have added ops."""
+    """Sorted anew, since the graph's own order is stale once earlier moves have added ops."""
     members = set(region)
     waiting = {op: sum(t.producer in members for t in set(op.operands)) for op in region}
     ordered = [op for op in region if not waiting[op]]

@@ -85,7 +85,7 @@ def _as_same(x: Tensor, amounts: Amounts, op: Op, axes: str, spans: Sequence[int
 
 
 def _equals_same(amounts: tuple[int, int], size: int, span: int, stride: int) -> bool:
-    """Cells past the last window do not matter."""
+    """Whether SAME gives the same windows. Padding past the last one does not matter."""
     before, _ = same_padding(size, span, stride)
     windows = (size + sum(amounts) - span) // stride + 1
     return amounts[0] == before and windows == -(-size // stride)

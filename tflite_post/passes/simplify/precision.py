@@ -44,7 +44,7 @@ def require_no_overflow(new: Array, *old: Array) -> None:
 
 
 def require_normal_factor(new: Array, *old: Array) -> None:
-    """For one factor in the place of several."""
+    """The factor `new`, which replaces all of `old`, must fit float16 as well as they did."""
 
     def is_subnormal(value: Array) -> Array:
         return np.asarray((value != 0) & (np.abs(value) < _FLOAT16.tiny))

@@ -39,7 +39,7 @@ class QuantizedReader(View):
     kinds = ("QUANTIZE", "DEQUANTIZE")
 
 
-class OnEitherSide(View):
+class ScaleAgnostic(View):
     """A float op that does the same to quantized values."""
 
     kinds = (families.MOVERS | {"PAD", "MAX_POOL_2D"}) - {"GATHER_ND", "REVERSE_V2", "TILE"}
@@ -78,7 +78,7 @@ def remove_round_trip(quantize: Quantize) -> Tensor | None:
     """
     if quantize.x.encoding == quantize.out.encoding:
         return quantize.x
-    for trail in trails(quantize.x, OnEitherSide):
+    for trail in trails(quantize.x, ScaleAgnostic):
         dequantize = Dequantize.behind(trail.source)
         if dequantize and dequantize.x.encoding == quantize.out.encoding:
             require_unshared(*(step.out for step in trail.steps))

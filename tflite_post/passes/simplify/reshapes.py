@@ -19,10 +19,10 @@ from tflite_post.rewrite import (
 )
 from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, ReshapeOrNoop
 
-_COMMON_RANK = 4  # every kernel and delegate takes so many axes
+_COMMON_RANK = 4  # every kernel and delegate takes this many axes
 
 
-class Disguised(Reshape):
+class DisguisedReshape(Reshape):
     kinds = frozenset(Reshape.kinds) - families.RESHAPES - {"PACK", "UNPACK"}
 
 
@@ -80,7 +80,7 @@ def merge_reshapes(first: Reshape, second: Reshape) -> Tensor:
 
 
 @rule(Fidelity.EXACT)
-def replace_by_reshape(op: Disguised) -> Tensor | None:
+def replace_by_reshape(op: DisguisedReshape) -> Tensor | None:
     """transpose, gather, slice or broadcast_to that only reshapes  =>  reshape"""
     return None if op.is_identity else reshape(op.x, op.after)
 

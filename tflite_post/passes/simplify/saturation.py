@@ -21,7 +21,7 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 def effective_activation(producer: Activated) -> str:
-    """Converters drop a fused clamp that the output's range already applies."""
+    """The op's clamp, or one that a converter dropped because the output's range applies it."""
     name = known(producer.activation, "the op has an activation that is no clamp")
     out = producer.out
     if out.quant is None or not out.is_quantized:
@@ -57,7 +57,7 @@ def activation_with(bounds: Interval, choices: Iterable[Activation]) -> int:
 
 
 def _require_small(error: float, tensor: Tensor) -> None:
-    """Also after each rescaling that follows: it may be folded next, and then errors add up."""
+    """The error must stay small after each later rescaling too, since that may be folded next."""
     for share in (_MAX_ERROR, *[_MAX_SUMMED_ERROR] * MAX_STEPS):
         low, high = real_range(tensor)
         require(error <= share * (high - low), "the result would move by too many steps")

@@ -17,11 +17,11 @@ class MatrixTranspose(Transpose):
         return super().parse() and self.order == (*range(rank - 2), rank - 1, rank - 2)
 
 
-def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
+def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
     """By one op at most, which takes in a transpose that `x` comes from."""
     if previous := Transpose.behind(x):
-        x, order = previous.x, [previous.order[axis] for axis in order]
-    return x if list(order) == sorted(order) else emit("TRANSPOSE", x, order)
+        x, perm = previous.x, [previous.order[axis] for axis in perm]
+    return x if list(perm) == sorted(perm) else emit("TRANSPOSE", x, perm)
 
 
 @rule(Fidelity.EXACT)

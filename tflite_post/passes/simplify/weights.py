@@ -24,7 +24,7 @@ def real_weights(op: Linear) -> Array:
 
 
 def real_bias(op: Linear) -> Array:
-    """As its kernel takes it: an integer bias is at the scale of input times weights."""
+    """The bias as the kernel takes it: an integer bias is at the scale of input times weights."""
     if op.bias is None:
         return np.zeros(op.channels)
     if op.bias.dtype.is_integer:
@@ -51,7 +51,7 @@ def _bias_scales(x: Tensor, weights: Tensor) -> Array:
 
 
 def scaled_weights(op: Linear, factors: Array) -> Tensor:
-    """`factors` broadcast against the weights."""
+    """The op's weights times `factors`, which broadcast against them."""
     if (factors == 1).all():
         return op.weights
     weights = real_weights(op)

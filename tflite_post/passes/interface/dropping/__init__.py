@@ -25,7 +25,7 @@ def at_inputs(
         if recipe:
             notes.append(f"For the {port}, the caller must now {'; then '.join(recipe)}.")
         has_preprocessing |= bool(steps)
-        has_transpose |= bool(order) or any(step.order for step in steps)
+        has_transpose |= bool(order) or any(step.perm for step in steps)
     if preprocessing and not has_preprocessing:
         raise RequestError(
             "--drop-preprocessing found no cast, reshape, one-hot, UNIQUE or "

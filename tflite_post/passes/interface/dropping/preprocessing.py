@@ -23,14 +23,14 @@ class Step(NamedTuple):
     x: Tensor
     out: Tensor
     words: str  # none for a conversion, which leaves the real numbers as they are
-    order: tuple[int, ...] = ()  # of a transposition
+    perm: tuple[int, ...] = ()  # of a transposition
 
 
 def drop_steps(port: Port, steps: list[Step], descriptions: Descriptions) -> list[str]:
     """Returns what the caller must now do."""
     recipe = list(_recipe(steps))
-    orders = [step.order for step in steps if step.order]
-    descriptions.hand_over(port.tensor, _normalization(steps), orders)
+    perms = [step.perm for step in steps if step.perm]
+    descriptions.hand_over(port.tensor, _normalization(steps), perms)
     _remove(port, steps)
     return recipe
 
@@ -43,7 +43,7 @@ def leading_steps(port: Port, transposes: bool) -> list[Step]:
         steps.append(step)
         end = step.out
     # A last conversion is for --input-type to decide, so a TRANSPOSE behind it goes by itself.
-    while steps and (steps[-1].order or not steps[-1].words):
+    while steps and (steps[-1].perm or not steps[-1].words):
         steps.pop()
     return steps
 
@@ -91,7 +91,7 @@ def _recipe(steps: list[Step]) -> Iterator[str]:
     is_stored = True  # whether the caller has the numbers as the model had them
     for step in steps:
         wants_reals = step.op.kind in _CONVERSIONS or bool(Affine.of(step.op))
-        if not (step.order or ReshapeOrNoop.of(step.op)):
+        if not (step.perm or ReshapeOrNoop.of(step.op)):
             if step.x.is_quantized and wants_reals == is_stored:
                 yield _conversion("dequantize" if wants_reals else "quantize", step.x)
             is_stored = not wants_reals
@@ -125,7 +125,7 @@ def _number(value: float) -> str:
 
 def _normalization(steps: list[Step]) -> list[Affine] | None:
     """The arithmetic, if metadata can tell all that the steps do by a mean and a deviation."""
-    others = (s.op for s in steps if s.words and not s.order and s.op.kind != "CAST")
+    others = (s.op for s in steps if s.words and not s.perm and s.op.kind != "CAST")
     affines = []
     for affine in map(Affine.of, others):
         if not affine or not affine.scale.all():
@@ -143,7 +143,7 @@ def _remove(port: Port, steps: list[Step]) -> None:
         port.graph.remove(step.op)
     edge.dtype, edge.quant, edge.extras = end.dtype, end.quant, end.extras
     edge.shape, edge.origin = end.shape, end.origin
-    # An order, even the plain one, marks an end as changed where its type and shape stay.
+    # Any `perm`, even the identity, marks an input as changed though its type and shape stay.
     edge.perm = () if end.shape is None else tuple(range(end.rank))
     edge.declared = end.declared
     redeclare(edge)
