@@ -10,7 +10,7 @@ import numpy as np
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
 from tflite_post.ir import Array, DType, Tensor
-from tflite_post.rewrite import View, constant_value
+from tflite_post.rewrite import View, constant_value, require
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
@@ -93,6 +93,9 @@ class Affine(Activated):
     @property
     def widens(self) -> bool:
         return self.op.kind != "NEG" and not keeps_shape(self.x, self.constant)
+
+    def require_same_shape(self) -> None:
+        require(not self.widens, "the constant broadcasts the result to a larger shape")
 
 
 class Clamp(View):

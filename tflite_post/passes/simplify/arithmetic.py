@@ -13,16 +13,7 @@ from tflite_post.passes.simplify.precision import (
     require_no_overflow,
     require_normal_factor,
 )
-from tflite_post.rewrite import (
-    Fidelity,
-    View,
-    emit,
-    redo,
-    require,
-    require_unshared,
-    rule,
-    trails,
-)
+from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule, trails
 from tflite_post.views import Affine, Binary, Sum, keeps_shape, uniform
 
 _MAX_ZERO_BYTES = 64  # more would take more room than the op that makes them
@@ -75,7 +66,7 @@ def remove_identity_arithmetic(affine: Affine) -> Tensor | None:
     """x * 1, x + 0  =>  x"""
     if uniform(affine.scale) != 1 or uniform(affine.shift) != 0:
         return None
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
+    affine.require_same_shape()
     require(not affine.out.is_quantized, "the quantized kernel rounds, even so")
     if affine.activation == "NONE":
         return affine.x

@@ -10,7 +10,6 @@ from tflite_post.ir import Array, Shape, is_static
 from tflite_post.rewrite import known, require
 from tflite_post.views import Affine, Moves, Transpose
 
-WIDENS = "the constant broadcasts the result to a larger shape"
 _NOT_PER_CHANNEL = "the constant varies along an axis other than the channels"
 _MAX_ELEMENTS = 1 << 24
 
@@ -18,7 +17,7 @@ _MAX_ELEMENTS = 1 << 24
 def before_moves(affine: Affine, moves: Moves, channels: int) -> list[Array]:
     """The scale and the shift for each channel, if `affine` were to come before `moves`."""
     moves.require_unshared()
-    require(not affine.widens, WIDENS)
+    affine.require_same_shape()
     constants = (carried(c, moves, backward=True) for c in (affine.scale, affine.shift))
     return [per_channel(constant, channels) for constant in constants]
 

@@ -12,7 +12,6 @@ from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Activation, Array, DType, Tensor
 from tflite_post.passes.simplify.channels import (
-    WIDENS,
     before_moves,
     carried,
     compact,
@@ -28,14 +27,7 @@ from tflite_post.passes.simplify.weights import (
     real_weights,
     scaled_weights,
 )
-from tflite_post.rewrite import (
-    Fidelity,
-    emit,
-    redo,
-    require,
-    require_unshared,
-    rule,
-)
+from tflite_post.rewrite import Fidelity, emit, redo, require, require_unshared, rule
 from tflite_post.views import (
     Affine,
     Convolution,
@@ -177,7 +169,7 @@ def _fold_backward(linear: Linear, trail: Moves, affine: Affine) -> Tensor | Non
 def _fold_forward(affine: Affine, trail: Moves, linear: Linear) -> Tensor:
     trail.require_unshared()
     require(affine.activation == "NONE", "an activation comes in between")
-    require(not affine.widens, WIDENS)
+    affine.require_same_shape()
     scale, shift = (_by_input(linear, carried(c, trail)) for c in (affine.scale, affine.shift))
     _require_same_input_grid(affine, linear, scale, shift)
     bias = real_bias(linear)

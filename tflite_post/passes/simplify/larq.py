@@ -14,16 +14,7 @@ from tflite_post.passes.simplify.channels import before_moves, per_channel
 from tflite_post.passes.simplify.formulas import is_number
 from tflite_post.passes.simplify.precision import as_float32
 from tflite_post.passes.simplify.saturation import activation_with
-from tflite_post.rewrite import (
-    Fidelity,
-    View,
-    emit,
-    known,
-    redo,
-    require,
-    require_unshared,
-    rule,
-)
+from tflite_post.rewrite import Fidelity, View, emit, known, redo, require, require_unshared, rule
 from tflite_post.runtime.larq_kernels import pack
 from tflite_post.views import Affine, Binary, Clamp, Moves
 
