@@ -5,9 +5,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-pytest.register_assert_rewrite(
-    "tests.nets", "tests.oracle", "tests.rules.moves", "tests.rules.examples"
-)
+pytest.register_assert_rewrite("tests.nets", "tests.oracle", "tests.rules.examples")
 
 
 def pytest_addoption(parser):

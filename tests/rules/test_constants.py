@@ -6,13 +6,7 @@ import pytest
 import tflite_post
 from tests import oracle
 from tests.nets import Net
-from tests.rules.moves import (
-    INT32,
-    assert_declines,
-    assert_leaves,
-    case,
-    table,
-)
+from tests.rules.examples import INT32, Move, table
 from tflite_post.ir import DType, Quant, Tensor
 
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3) - 2.5
@@ -56,9 +50,10 @@ def unique(n, x):
 
 @pytest.mark.parametrize("name", FOLDED)
 def test_an_op_on_constants_folds(name):
-    assert_leaves(
-        case(lambda n, x: n.squared_difference(x, FOLDED[name](n)), "SQUARED_DIFFERENCE", (1,))
+    example = Move(
+        lambda n, x: n.squared_difference(x, FOLDED[name](n)), "SQUARED_DIFFERENCE", (1,)
     )
+    example.assert_leaves_its_ops()
 
 
 def size(n, x, axis):
@@ -79,25 +74,25 @@ def per_channel(n):
 
 
 def used(build, expected, **options):
-    return case(lambda n, x: n.squared_difference(x, build(n)), expected, (1,), **options)
+    return Move(lambda n, x: n.squared_difference(x, build(n)), expected, (1,), **options)
 
 
 @table(
-    known_entry=case(
+    known_entry=Move(
         lambda n, x: n.squared_difference(x, n.cast(size(n, x, 1), "float32")),
         "SQUARED_DIFFERENCE",
         (-1, 3),
     ),
-    dynamic_entry=case(
+    dynamic_entry=Move(
         lambda n, x: n.add(size(n, x, 0), size(n, x, 1)), "SHAPE STRIDED_SLICE ADD", (-1, 3)
     ),
-    flatten=case(
+    flatten=Move(
         lambda n, x: reshaped(n, x, size(n, x, 0), n.mul(size(n, x, 1), 4)), "RESHAPE", (-1, 3, 4)
     ),
-    true=case(lambda n, x: n.select(MASK | True, n.abs(x), n.sin(x)), "ABS", (2, 3)),
-    false=case(lambda n, x: n.select_v2(np.array(False), n.abs(x), n.sin(x)), "SIN", (2, 3)),
-    mixed=case(lambda n, x: n.select(MASK, x, n.sin(x)), "SIN SELECT", (2, 3)),
-    gather_indices=case(
+    true=Move(lambda n, x: n.select(MASK | True, n.abs(x), n.sin(x)), "ABS", (2, 3)),
+    false=Move(lambda n, x: n.select_v2(np.array(False), n.abs(x), n.sin(x)), "SIN", (2, 3)),
+    mixed=Move(lambda n, x: n.select(MASK, x, n.sin(x)), "SIN SELECT", (2, 3)),
+    gather_indices=Move(
         lambda n, x: n.gather(x, n.cast(n.arg_max(x, 0, like=INT32, output_type=2), "int64")),
         "ARG_MAX GATHER",
         (3, 4),
@@ -118,8 +113,8 @@ def used(build, expected, **options):
         lambda n: n.transpose(per_channel(n), [1, 0]), "DEQUANTIZE TRANSPOSE SQUARED_DIFFERENCE"
     ),
 )
-def test_leaves(row):
-    assert_leaves(row)
+def test_leaves(example):
+    example.assert_leaves_its_ops()
 
 
 def test_densify_stays():
@@ -139,23 +134,23 @@ def test_densify_stays():
         lambda n: n.cast(n.cast(GRID * 100, "int8"), "float32"),
         "fold_constants: runtimes disagree on a float that does not fit the integer type",
     ),
-    empty=case(
+    empty=Move(
         lambda n, x: n.slice(GRID, [0, 0], [0, 3]),
         "fold_constants: a file cannot hold an empty constant",
     ),
-    dynamic=case(
+    dynamic=Move(
         lambda n, x: reshaped(n, x, size(n, x, 1), size(n, x, 0)),
         "fold_shape_operand: several sizes are dynamic; --batch or --input-shape can pin them",
         (-1, -1),
     ),
-    broadcast=case(
+    broadcast=Move(
         lambda n, x: n.abs(n.select_v2(MASK | True, x, GRID)),
         "fold_select: the chosen branch may be broadcast",
         (3,),
     ),
 )
-def test_declines(row):
-    assert_declines(row)
+def test_declines(example):
+    example.assert_gives_its_reason()
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,7 @@
 
 import tflite_post
 from tests.nets import Net, pinned_inputs
-from tests.rules.moves import (
-    INT32,
-    assert_declines,
-    assert_leaves,
-    case,
-    opaque,
-    shared,
-    table,
-)
+from tests.rules.examples import INT32, Move, opaque, shared, table
 from tflite_post.ir import Quant
 
 FULL, NONE = [[2, 2]] * 2, [[0, 0]] * 2
@@ -51,49 +43,49 @@ def causal(n, x):
 
 
 @table(
-    same=case(spelled, "CONV_2D", (-1, 6, 6, 4)),
-    valid=case(lambda n, x: spelled(n, x, pads=NONE), "CONV_2D"),
-    cropped=case(
+    same=Move(spelled, "CONV_2D", (-1, 6, 6, 4)),
+    valid=Move(lambda n, x: spelled(n, x, pads=NONE), "CONV_2D"),
+    cropped=Move(
         lambda n, x: spelled(n, x, pads=[[2, 3], [3, 3]], crops=[[0, 1], [0, 0]], blocks=(2, 3)),
         "CONV_2D",
         (1, 5, 6, 4),
     ),
-    uneven=case(lambda n, x: spelled(n, x, pads=[[3, 1]] * 2, crops=[[1, 0]] * 2), "PAD CONV_2D"),
-    int8=case(spelled, "CONV_2D", dtype="int8"),
-    float16=case(
+    uneven=Move(lambda n, x: spelled(n, x, pads=[[3, 1]] * 2, crops=[[1, 0]] * 2), "PAD CONV_2D"),
+    int8=Move(spelled, "CONV_2D", dtype="int8"),
+    float16=Move(
         lambda n, x: spelled(n, x, conv_with(weights="float16")), "DEQUANTIZE DEQUANTIZE CONV_2D"
     ),
-    depthwise=case(
+    depthwise=Move(
         lambda n, x: spelled(n, x, lambda n, y: n.depthwise(y, 3, "valid", 2)),
         "DEPTHWISE_CONV_2D",
         target="litert",
     ),
-    with_bias=case(lambda n, x: n.relu(n.add(spelled(n, x), n.normal(4))), "CONV_2D"),
-    conv_1d=case(
+    with_bias=Move(lambda n, x: n.relu(n.add(spelled(n, x), n.normal(4))), "CONV_2D"),
+    conv_1d=Move(
         lambda n, x: spelled(n, x, conv_1d, FULL[:1], NONE[:1], [2]),
         "RESHAPE CONV_2D RESHAPE",
         (-1, 8, 4),
     ),
-    depthwise_1d=case(
+    depthwise_1d=Move(
         lambda n, x: spelled(n, x, depthwise_1d, FULL[:1], NONE[:1], [2]),
         "RESHAPE DEPTHWISE_CONV_2D RESHAPE",
         (1, 8, 4),
         target="litert",
     ),
-    causal=case(causal, "PAD RESHAPE CONV_2D RESHAPE", (1, 7, 4)),
-    dynamic_length=case(computed, "RESHAPE CONV_2D RESHAPE", (1, -1, 4)),
-    dynamic_length_and_batch=case(computed, "EXPAND_DIMS CONV_2D SQUEEZE", (-1, -1, 4)),
-    no_conv=case(
+    causal=Move(causal, "PAD RESHAPE CONV_2D RESHAPE", (1, 7, 4)),
+    dynamic_length=Move(computed, "RESHAPE CONV_2D RESHAPE", (1, -1, 4)),
+    dynamic_length_and_batch=Move(computed, "EXPAND_DIMS CONV_2D SQUEEZE", (-1, -1, 4)),
+    no_conv=Move(
         lambda n, x: spelled(n, x, Net.pool), "SPACE_TO_BATCH_ND MAX_POOL_2D BATCH_TO_SPACE_ND"
     ),
-    no_start=case(
+    no_start=Move(
         lambda n, x: n.batch_to_space_nd(n.conv(x), [2, 2], NONE),
         "CONV_2D BATCH_TO_SPACE_ND",
         (4, 4, 4, 4),
     ),
 )
-def test_leaves(row):
-    assert_leaves(row)
+def test_leaves(example):
+    example.assert_leaves_its_ops()
 
 
 def exposed(n, x):
@@ -111,14 +103,14 @@ def trading(n, x):
 
 
 def refused(build, reason, *rest, **options):
-    return case(build, f"fuse_dilation: {reason}", *rest, **options)
+    return Move(build, f"fuse_dilation: {reason}", *rest, **options)
 
 
 ITSELF = "the convolution pads, strides or dilates by itself"
 
 
 @table(
-    shared=case(exposed, shared("fuse_dilation")),
+    shared=Move(exposed, shared("fuse_dilation")),
     computed_blocks=refused(
         lambda n, x: spelled(n, x, blocks=opaque(n, [2, 2])), "its blocks are computed"
     ),
@@ -146,8 +138,8 @@ ITSELF = "the convolution pads, strides or dilates by itself"
         (1, -1, 4),
     ),
 )
-def test_declines(row):
-    assert_declines(row)
+def test_declines(example):
+    example.assert_gives_its_reason()
 
 
 def reasons(net, y):

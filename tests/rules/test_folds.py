@@ -224,8 +224,7 @@ WIDENS = "the constant broadcasts the result to a larger shape"
     ),
     widens_input=before(lambda n, x: n.conv(n.mul(x, WIDE)), WIDENS),
     padding=Example(
-        lambda n, x: n.conv(n.add(x, 1), padding="same"),
-        f"fold_bias_into_next_conv: {PADS}",
+        lambda n, x: n.conv(n.add(x, 1), padding="same"), f"fold_bias_into_next_conv: {PADS}"
     ),
     spread=before(
         lambda n, x: n.conv(n.mul(x, [1, 1, 1, 9]), weights="int8"),

@@ -2,14 +2,7 @@
 
 import tflite_post
 from tests.nets import Net, encoding
-from tests.rules.moves import (
-    assert_declines,
-    assert_leaves,
-    case,
-    opaque,
-    shared,
-    table,
-)
+from tests.rules.examples import Move, opaque, shared, table
 
 
 def join(n, *parts, axis=-1):
@@ -48,107 +41,107 @@ def resplit(n, x, sizes):
 
 
 @table(
-    nested=case(
+    nested=Move(
         lambda n, x: join(n, x, join(n, n.abs(x), x, axis=3)), "ABS CONCATENATION", (-1, 6, 6, 4)
     ),
-    nested_int8=case(lambda n, x: nest(n, x, 5), "CONCATENATION", dtype="int8"),
-    other_axis=case(
+    nested_int8=Move(lambda n, x: nest(n, x, 5), "CONCATENATION", dtype="int8"),
+    other_axis=Move(
         lambda n, x: join(n, y := join(n, x, x, axis=1), y), "CONCATENATION CONCATENATION"
     ),
-    shared=case(lambda n, x: (y := join(n, x, x), join(n, y, x)), "CONCATENATION CONCATENATION"),
-    rescaling=case(
+    shared=Move(lambda n, x: (y := join(n, x, x), join(n, y, x)), "CONCATENATION CONCATENATION"),
+    rescaling=Move(
         lambda n, x: join(n, n.concatenation(x, x, axis=3, like=encoding("uint8", 0.1, 9)), x),
         "CONCATENATION CONCATENATION",
         dtype="uint8",
     ),
-    empty_part=case(
+    empty_part=Move(
         lambda n, x: n.abs(join(n, x, n.input(shape=(1, 6, 6, 0)))), "ABS", target="micro"
     ),
-    split_join=case(lambda n, x: n.abs(join(n, *halves(n, x, -1))), "ABS"),
-    swapped=case(lambda n, x: join(n, *halves(n, x)[::-1]), "SPLIT CONCATENATION"),
-    split_other_axis=case(lambda n, x: join(n, *halves(n, x, 1)), "SPLIT CONCATENATION"),
-    computed_axis=case(
+    split_join=Move(lambda n, x: n.abs(join(n, *halves(n, x, -1))), "ABS"),
+    swapped=Move(lambda n, x: join(n, *halves(n, x)[::-1]), "SPLIT CONCATENATION"),
+    split_other_axis=Move(lambda n, x: join(n, *halves(n, x, 1)), "SPLIT CONCATENATION"),
+    computed_axis=Move(
         lambda n, x: join(n, *halves(n, x, opaque(n, 3))), "LESS CAST ADD SPLIT CONCATENATION"
     ),
-    unpack_pack=case(lambda n, x: n.abs(pack(n, *unpacked(n, x))), "ABS", (2, 3, 3, 4)),
-    pack_unpack=case(lambda n, x: n.sub(*unpacked(n, pack(n, x, n.abs(x)))), "ABS SUB", (3, 3, 4)),
-    join_split=case(lambda n, x: resplit(n, x, [4, -1]), "SLICE SUB"),
-    other_sizes=case(lambda n, x: resplit(n, x, [1, 4]), "SLICE CONCATENATION SPLIT_V SUB"),
-    join_other_axis=case(lambda n, x: halves(n, join(n, x, x), 1), "CONCATENATION SPLIT"),
-    row_of_pack=case(lambda n, x: n.neg(row_of(n, pack(n, n.abs(x), n.sin(x)), 1)), "SIN NEG"),
-    slice_of_pack=case(
+    unpack_pack=Move(lambda n, x: n.abs(pack(n, *unpacked(n, x))), "ABS", (2, 3, 3, 4)),
+    pack_unpack=Move(lambda n, x: n.sub(*unpacked(n, pack(n, x, n.abs(x)))), "ABS SUB", (3, 3, 4)),
+    join_split=Move(lambda n, x: resplit(n, x, [4, -1]), "SLICE SUB"),
+    other_sizes=Move(lambda n, x: resplit(n, x, [1, 4]), "SLICE CONCATENATION SPLIT_V SUB"),
+    join_other_axis=Move(lambda n, x: halves(n, join(n, x, x), 1), "CONCATENATION SPLIT"),
+    row_of_pack=Move(lambda n, x: n.neg(row_of(n, pack(n, n.abs(x), n.sin(x)), 1)), "SIN NEG"),
+    slice_of_pack=Move(
         lambda n, x: n.slice(pack(n, n.abs(x), x), [1, 0], [1, -1]), "RESHAPE", (-1,)
     ),
-    part=case(lambda n, x: channels(n, join(n, x, n.abs(x)), 4, 4), "ABS"),
-    straddling=case(lambda n, x: channels(n, join(n, x, x), 2, 4), "CONCATENATION SLICE"),
-    slice_other_axis=case(
+    part=Move(lambda n, x: channels(n, join(n, x, n.abs(x)), 4, 4), "ABS"),
+    straddling=Move(lambda n, x: channels(n, join(n, x, x), 2, 4), "CONCATENATION SLICE"),
+    slice_other_axis=Move(
         lambda n, x: row_of(n, join(n, x, x), 1), "CONCATENATION STRIDED_SLICE", (3, 4)
     ),
-    slices=case(
+    slices=Move(
         lambda n, x: channels(
             n, n.strided_slice(x, [0, -5, 0, 1], [0, -1, 6, 4], [1] * 4, end_mask=1), 1, 2
         ),
         "SLICE",
         (-1, 6, 6, 4),
     ),
-    stepping=case(
+    stepping=Move(
         lambda n, x: n.slice(n.strided_slice(x, [0], [8], [2]), [1], [2]),
         "STRIDED_SLICE SLICE",
         (8,),
     ),
-    shrinking=case(
+    shrinking=Move(
         lambda n, x: row_of(n, row_of(n, x, 1), 2), "STRIDED_SLICE STRIDED_SLICE", (3, 4, 5)
     ),
-    to_split=case(
+    to_split=Move(
         lambda n, x: (channels(n, x, 2, 2), channels(n, x, 0, 2)),
         "SPLIT",
         (-1, 6, 6, 4),
         target="micro",
     ),
-    to_split_int8=case(
+    to_split_int8=Move(
         lambda n, x: tuple(channels(n, x, at, 1) for at in range(4)),
         "SPLIT",
         dtype="int8",
         target="micro",
     ),
-    to_unpack=case(
+    to_unpack=Move(
         lambda n, x: tuple(row_of(n, x, at) for at in (3, 0, 1)), "UNPACK", (4, 3), target="micro"
     ),
-    too_few=case(
+    too_few=Move(
         lambda n, x: (row_of(n, x, 0), row_of(n, x, 1)), "STRIDED_SLICE STRIDED_SLICE", (4, 3)
     ),
 )
-def test_leaves(row):
-    assert_leaves(row)
+def test_leaves(example):
+    example.assert_leaves_its_ops()
 
 
 @table(
-    deep_nest=case(
+    deep_nest=Move(
         lambda n, x: nest(n, x, 70),
         "flatten_concatenation: the inner ones have too many parts",
         (2,),
         target="litert",
     ),
-    micro=case(
+    micro=Move(
         lambda n, x: nest(n, x, 12), "flatten_concatenation: TFLite Micro lacks this form", (2,)
     ),
-    slices=case(
+    slices=Move(
         lambda n, x: (y := channels(n, x, 1, 3), channels(n, y, 1, 1)), shared("merge_slices")
     ),
-    dynamic=case(
+    dynamic=Move(
         lambda n, x: n.slice(pack(n, x, x), [1, 0, 0], [1, -1, -1]),
         "slice_of_join: the shape has several dynamic sizes",
         (-1, -1),
     ),
-    bool=case(
+    bool=Move(
         lambda n, x: (channels(n, x, 2, 2), channels(n, x, 0, 2)),
         "slices_to_split: not every runtime can split bool",
         dtype="bool",
         target="litert",
     ),
 )
-def test_declines(row):
-    assert_declines(row)
+def test_declines(example):
+    example.assert_gives_its_reason()
 
 
 def test_a_concatenation_with_an_activation_is_left_alone():

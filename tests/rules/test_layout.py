@@ -5,15 +5,7 @@ import pytest
 
 from tests import oracle
 from tests.nets import encoding
-from tests.rules.moves import (
-    BOOL,
-    INT32,
-    assert_declines,
-    assert_leaves,
-    case,
-    result_of,
-    table,
-)
+from tests.rules.examples import BOOL, INT32, Move, table
 from tflite_post.ir import Quant, Tensor
 
 FIRST, LAST = [0, 3, 1, 2], [0, 2, 3, 1]
@@ -52,17 +44,17 @@ def network(n, x, weights):
 )
 def test_a_network_ends_with_no_transposes(dtype, weights, batch):
     # An int8 MEAN has a kernel of its own, which rounds differently, for channels that come last.
-    row = case(
+    example = Move(
         lambda n, x: network(n, x, weights), "", (batch, 6, 6, 4), dtype, lossy=dtype == "int8"
     )
-    assert not {"TRANSPOSE", "RESHAPE"} & set(oracle.op_names(result_of(row)))
+    assert not {"TRANSPOSE", "RESHAPE"} & set(oracle.op_names(example.optimized()))
 
 
 def between(build, expected, shape=(2, 3, 5, 4), dtype="float32", order=FIRST, **options):
     def wrapped(n, x):
         return n.transpose(build(n, n.transpose(x, order)), np.argsort(order).tolist())
 
-    return case(wrapped, expected, shape, dtype, **options)
+    return Move(wrapped, expected, shape, dtype, **options)
 
 
 def second(n, dtype="float32"):
@@ -103,29 +95,29 @@ def second(n, dtype="float32"):
     resize=between(
         lambda n, x: n.resize_bilinear(x, [7, 4]), "RESIZE_BILINEAR", order=[0, 2, 1, 3]
     ),
-    dropped_axes=case(lambda n, x: n.mean(n.transpose(x, FIRST), [2, 3]), "MEAN", (2, 3, 5, 4)),
-    arg_max=case(
+    dropped_axes=Move(lambda n, x: n.mean(n.transpose(x, FIRST), [2, 3]), "MEAN", (2, 3, 5, 4)),
+    arg_max=Move(
         lambda n, x: n.arg_max(n.transpose(x, FIRST), 1, like=INT32, output_type=2), "ARG_MAX"
     ),
-    order_of_the_rest=case(
+    order_of_the_rest=Move(
         lambda n, x: n.transpose(n.reduce_max(n.transpose(x, FIRST), 2), [0, 2, 1]),
         "REDUCE_MAX",
         (2, 3, 5, 4),
     ),
-    pack=case(
+    pack=Move(
         lambda n, x: n.pack(
             n.transpose(x, [2, 0, 1]), n.transpose(n.abs(x), [2, 0, 1]), axis=-2, values_count=2
         ),
         "ABS PACK TRANSPOSE",
         (2, 3, 4),
     ),
-    output_in_the_middle=case(
+    output_in_the_middle=Move(
         lambda n, x: (y := n.abs(n.transpose(x, FIRST)), n.transpose(n.sin(y), LAST)),
         "ABS TRANSPOSE SIN",
     ),
 )
-def test_transposes_move_through(row):
-    assert_leaves(row)
+def test_transposes_move_through(example):
+    example.assert_leaves_its_ops()
 
 
 @table(
@@ -138,8 +130,8 @@ def test_transposes_move_through(row):
         lambda n, x: n.strided_slice(x, [0, 1], [2, 3], [1, 1]), "TRANSPOSE STRIDED_SLICE TRANSPOSE"
     ),
 )
-def test_transposes_stay_around(row):
-    assert_leaves(row)
+def test_transposes_stay_around(example):
+    example.assert_leaves_its_ops()
 
 
 def per_channel(n, x):
@@ -148,24 +140,24 @@ def per_channel(n, x):
 
 
 @table(
-    no_gain=case(
+    no_gain=Move(
         lambda n, x: n.abs(n.transpose(x, FIRST)),
         "move_transposes: moving it would leave as many transposes",
     ),
-    more_data=case(
+    more_data=Move(
         lambda n, x: n.tile(n.sub(n.transpose(x, FIRST), second(n)), [1, 1, 2, 2]),
         "move_transposes: moving it would transpose more data",
         (2, 3, 5, 4),
     ),
     per_channel=between(per_channel, "move_transposes: a constant has a scale for each channel"),
-    int8_mean=case(
+    int8_mean=Move(
         lambda n, x: n.mean(n.transpose(x, FIRST), [2, 3]),
         "move_transposes_past_rounding: it could move a quantized",
         dtype="int8",
     ),
 )
-def test_declines(row):
-    assert_declines(row)
+def test_declines(example):
+    example.assert_gives_its_reason()
 
 
 def test_a_wide_region_moves_only_if_it_gains():
@@ -176,5 +168,5 @@ def test_a_wide_region_moves_only_if_it_gains():
         others = (n.input(shape=(2, 4, 3, 5)) for _ in range(40))
         return n.concatenation(x, *others, axis=1)
 
-    assert_leaves(between(wide, "CONCATENATION ABS"))
-    assert_leaves(between(with_others, "TRANSPOSE CONCATENATION TRANSPOSE"))
+    between(wide, "CONCATENATION ABS").assert_leaves_its_ops()
+    between(with_others, "TRANSPOSE CONCATENATION TRANSPOSE").assert_leaves_its_ops()

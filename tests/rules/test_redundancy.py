@@ -6,43 +6,38 @@ import pytest
 import tflite_post
 from tests import oracle
 from tests.nets import Net
-from tests.rules.moves import (
-    BOOL,
-    assert_leaves,
-    case,
-    table,
-)
+from tests.rules.examples import BOOL, Move, table
 from tflite_post.format import read, write
 from tflite_post.ir import DType, Op, Options, Tensor
 
 
 @table(
-    dead=case(lambda n, x: (n.sin(n.abs(x)), n.cos(x))[1], "COS"),
-    chains=case(
+    dead=Move(lambda n, x: (n.sin(n.abs(x)), n.cos(x))[1], "COS"),
+    chains=Move(
         lambda n, x: n.maximum(n.sin(n.abs(x)), n.sin(n.abs(x))), "ABS SIN MAXIMUM", devices=False
     ),
-    equal_constants=case(
+    equal_constants=Move(
         lambda n, x: n.maximum(n.tile(x, [2]), n.tile(x, [2])), "TILE MAXIMUM", (3,), devices=False
     ),
-    commuted=case(
+    commuted=Move(
         lambda n, x: n.maximum(n.mul(x, y := n.sin(x)), n.mul(y, x)),
         "SIN MUL MAXIMUM",
         devices=False,
     ),
-    not_commutative=case(
+    not_commutative=Move(
         lambda n, x: n.maximum(n.sub(x, y := n.sin(x)), n.sub(y, x)), "SIN SUB SUB MAXIMUM"
     ),
-    other_options=case(
+    other_options=Move(
         lambda n, x: n.add(n.softmax(x, beta=1.0), n.softmax(x, beta=2.0)), "SOFTMAX SOFTMAX ADD"
     ),
-    other_scales=case(
+    other_scales=Move(
         lambda n, x: n.add(n.quantize(x), n.quantize(x, scale=0.1)), "QUANTIZE QUANTIZE ADD"
     ),
-    one_output=case(lambda n, x: (n.abs(n.sin(x)), n.sin(x)), "SIN ABS"),
-    two_outputs=case(lambda n, x: (n.sin(x), n.sin(x)), "SIN SIN"),
+    one_output=Move(lambda n, x: (n.abs(n.sin(x)), n.sin(x)), "SIN ABS"),
+    two_outputs=Move(lambda n, x: (n.sin(x), n.sin(x)), "SIN SIN"),
 )
-def test_leaves(row):
-    assert_leaves(row)
+def test_leaves(example):
+    example.assert_leaves_its_ops()
 
 
 def by_hand(net, kind, *inputs):

@@ -79,10 +79,7 @@ SPELLINGS = {
         lambda n, x: n.div(x, n.maximum(n.sqrt(restored(n, n.sum(n.mul(x, x), [3]))), 1e-6)),
         lambda n, x: n.div(x, n.maximum(n.pow(total(n, n.pow(n.abs(x), 2)), 0.5), 1e-6)),
     ],
-    "MEAN": [
-        lambda n, x: n.div(n.sum(x, [1, 2]), 16),
-        lambda n, x: n.mul(0.25, total(n, x)),
-    ],
+    "MEAN": [lambda n, x: n.div(n.sum(x, [1, 2]), 16), lambda n, x: n.mul(0.25, total(n, x))],
 }
 FORMULAS = {f"{k}-{at}": (k, f) for k, group in SPELLINGS.items() for at, f in enumerate(group)}
 
