@@ -137,8 +137,8 @@ class Tensor:
         "extras",
         "is_variable",
         "name",
-        "order",
         "origin",
+        "perm",
         "position",
         "producer",
         "quant",
@@ -166,7 +166,7 @@ class Tensor:
         self.arena_offset = -1  # its place in an offline memory plan
         self.origin: int | None = None  # which tensor of the file read has the same value
         self.position: int | None = None  # in the file to be written, if not by `origin`
-        self.order: tuple[int, ...] = ()  # if given, it is that tensor transposed by this
+        self.perm: tuple[int, ...] = ()  # if given, it equals its `origin` transposed by this
         self.producer: Op | None = None
         # Each with the positions at which it reads. The graph reads its own outputs.
         self.readers: dict[Op | Graph, list[int]] = {}
@@ -197,9 +197,24 @@ class Tensor:
         return self.quant is not None and self.dtype.is_integer
 
     @property
+    def is_per_channel(self) -> bool:
+        return self.quant is not None and self.quant.per_channel
+
+    @property
     def encoding(self) -> tuple[DType, Quant | None]:
         """Equal for two tensors exactly when equal stored numbers mean the same."""
         return self.dtype, self.quant if self.dtype.is_integer else None
+
+    @property
+    def dims(self) -> Shape:
+        """Its shape where the rank must be known, as it is around any op that is not opaque."""
+        if self.shape is None:
+            raise ValueError(f"the rank of {self!r} is unknown")
+        return self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
 
     @property
     def stored_shape(self) -> Shape:

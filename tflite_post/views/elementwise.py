@@ -10,7 +10,7 @@ import numpy as np
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
 from tflite_post.ir import Array, DType, Tensor
-from tflite_post.rewrite import View, constant_value
+from tflite_post.rewrite import View, constant_value, require
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
@@ -24,6 +24,10 @@ class Activated(View):
     def activation(self) -> str | None:
         """The name of its clamp, such as NONE or RELU6; None if it asks for something else."""
         return fused_activation(self.op) if self.op.kind in families.ACTIVATED else "NONE"
+
+
+class MaxPool(Activated):
+    kinds = ("MAX_POOL_2D",)
 
 
 class Binary(Activated):
@@ -90,6 +94,9 @@ class Affine(Activated):
     def widens(self) -> bool:
         return self.op.kind != "NEG" and not keeps_shape(self.x, self.constant)
 
+    def require_same_shape(self) -> None:
+        require(not self.widens, "the constant broadcasts the result to a larger shape")
+
 
 class Clamp(View):
     """A RELU of any kind, or MINIMUM or MAXIMUM with one number. `bounds` are stored numbers."""
@@ -99,7 +106,7 @@ class Clamp(View):
 
     def parse(self) -> bool:
         out = self.out
-        if (out.quant and out.quant.per_channel) or self.x.dtype is not out.dtype:
+        if out.is_per_channel or self.x.dtype is not out.dtype:
             return False
         if self.op.kind in families.RELUS:
             self.bounds = stored_bounds(self.op.kind, out)

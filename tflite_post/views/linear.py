@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import reach
-from tflite_post.ir import DType, Padding, Shape, is_static
+from tflite_post.ir import DType, Padding, Tensor, is_static
+from tflite_post.rewrite import View
 from tflite_post.views.elementwise import Activated
 
 # The axes of the weights that run over output and over input channels.
@@ -30,15 +31,15 @@ class Linear(Activated):
         self.bias_position = families.bias_position(op.kind)
         self.bias = op.optional_input(self.bias_position)
         self.output_axis, self.input_axis = _CHANNEL_AXES[op.kind]
-        self.filter: Shape = self.weights.shape or ()
+        self.filter = self.weights.dims
         is_plain = not (op.options.get("weights_format") or op.options.get("quant_spec"))
         is_plain &= self.weights.dtype.bits <= 32
-        is_plain &= not any(t.quant and t.quant.per_channel for t in (self.x, self.out))
-        return is_plain and is_static(self.weights.shape) and 0 not in self.filter
+        is_plain &= not any(t.is_per_channel for t in (self.x, self.out))
+        return is_plain and is_static(self.filter) and 0 not in self.filter
 
     @property
     def channels(self) -> int:
-        """How many it gives."""
+        """The number of output channels."""
         return self.filter[self.output_axis]
 
     @property
@@ -50,6 +51,14 @@ class Linear(Activated):
     def is_hybrid(self) -> bool:
         """Whether its kernel quantizes a float input on the fly."""
         return self.x.dtype is DType.FLOAT32 and self.weights.dtype is not DType.FLOAT32
+
+
+class MatMul(View):
+    kinds = ("BATCH_MATMUL",)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return self.op.operands
 
 
 class FullyConnected(Linear):

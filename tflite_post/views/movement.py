@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from tflite_post.analysis import kinds as families
 from tflite_post.analysis.operands import ints, slice_index
-from tflite_post.ir import Op, Shape, is_static
+from tflite_post.ir import Op, Shape, Tensor, is_static
 from tflite_post.rewrite import Trail, View
 
 _TO_THE_END = 2**31 - 1  # how converters spell an open bound
@@ -24,17 +24,16 @@ class Movement(View):
         if self.x.shape is None or self.out.shape is None:
             return False
         self.before, self.after = self.x.shape, self.out.shape
-        is_per_channel = self.x.quant is not None and self.x.quant.per_channel
-        return self.x.encoding == self.out.encoding and not is_per_channel
+        return self.x.encoding == self.out.encoding and not self.x.is_per_channel
 
 
 class Transpose(Movement):
     kinds = ("TRANSPOSE",)
 
     def parse(self) -> bool:
-        if not super().parse() or (order := ints(self.op.input(1))) is None:
+        if not super().parse() or (perm := ints(self.op.input(1))) is None:
             return False
-        self.order = tuple(axis % len(order) for axis in order)
+        self.order = tuple(axis % len(perm) for axis in perm)
         return True
 
 
@@ -74,7 +73,7 @@ class Slice(Movement):
         return index is not None and None not in index
 
     def cells(self, axis: int) -> range | None:
-        """Those that it takes along an axis of known size."""
+        """The indexes that it takes along an axis of known size."""
         if self.before[axis] == -1:
             return None
         taken = range(self.before[axis])[self.index[axis]]
@@ -94,6 +93,26 @@ def _takes_all(item: int | slice, size: int) -> bool:
     return cells[item] == cells
 
 
+class Join(View):
+    """CONCATENATION or PACK along `axis`, of parts that share its quantization."""
+
+    kinds: ClassVar[Collection[str]] = ("CONCATENATION", "PACK")
+
+    def parse(self) -> bool:
+        self.parts = self.op.operands
+        if not self.out.shape or self.op.options.get("fused_activation_function"):
+            return False
+        self.axis: int = self.op.options["axis"] % self.out.rank
+        return all(part.encoding == self.out.encoding for part in self.parts)
+
+    def size(self, part: Tensor) -> int:
+        return 1 if self.op.kind == "PACK" else part.dims[self.axis]
+
+
+class Concatenation(Join):
+    kinds = ("CONCATENATION",)
+
+
 class Reduction(View):
     kinds: ClassVar[Collection[str]] = families.REDUCTIONS
 
@@ -107,14 +126,14 @@ class Reduction(View):
         return True
 
 
-def inverse_of(order: Sequence[int]) -> tuple[int, ...]:
-    """The order that undoes a transpose."""
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
+def inverse_of(perm: Sequence[int]) -> tuple[int, ...]:
+    """The permutation that undoes a transpose."""
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
-def keeps_order(shape: Shape, order: Sequence[int]) -> bool:
-    """Whether a transpose by `order` moves only axes of size 1."""
-    moved = [axis for axis in order if shape[axis] != 1]
+def keeps_order(shape: Shape, perm: Sequence[int]) -> bool:
+    """Whether a transpose by `perm` moves only axes of size 1."""
+    moved = [axis for axis in perm if shape[axis] != 1]
     return moved == sorted(moved)
 
 
@@ -124,16 +143,14 @@ def _transposes_nothing(op: Op) -> bool:
 
 
 def _slices_nothing(op: Op) -> bool:
-    shape = op.input(0).shape or ()
-    index = slice_index(op, len(shape))
-    if index is None:
+    x = op.input(0)
+    if (index := slice_index(op, x.rank)) is None:
         return False
-    old_axes = [item for item in index if item is not None]
-    return all(map(_takes_all, old_axes, shape))
+    return all(map(_takes_all, [item for item in index if item is not None], x.dims))
 
 
 def _gathers_all(op: Op) -> bool:
-    size = (op.input(0).shape or ())[op.options["axis"]]
+    size = op.input(0).dims[op.options["axis"]]
     indexes = op.input(1)
     fits = is_static(indexes.shape) and math.prod(indexes.shape) == size
     return fits and not op.options["batch_dims"] and ints(indexes) == list(range(size))
@@ -156,7 +173,7 @@ def _pools_nothing(op: Op) -> bool:
 
 
 def _resizes_nothing(op: Op) -> bool:
-    before, after = op.input(0).shape or (), op.out.shape or ()
+    before, after = op.input(0).dims, op.out.dims
     # With both flags, the kernel rounds the middle of each cell up to the next one.
     shifts = op.options["align_corners"] and op.options["half_pixel_centers"]
     return before[1:3] == after[1:3] and is_static(before[1:3]) and not shifts

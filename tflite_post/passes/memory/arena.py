@@ -68,7 +68,7 @@ def strips(state: State, chosen: Candidate, standing: Candidate) -> str:
     replaced = [op for op in standing.ops if op not in kept]
     state.log.record(STRIPS_RULE.name, STRIPS_RULE.fidelity, state.model.graphs[0], replaced)
     return " ".join(
-        f"Ops {cut.start} to {cut.stop - 1} now run in {cut.strips} strips." for cut in chosen.stretches
+        f"Ops {cut.start} to {cut.stop - 1} now run in {cut.strips} strips." for cut in chosen.tiled_blocks
     )
 
 
@@ -86,7 +86,7 @@ def plan_memory(state: State) -> Iterator[str]:
     chosen, standing = _choose(planner, budget), planner.standing
     if chosen is not standing:
         adopt(model, chosen)
-    if chosen.stretches:
+    if chosen.tiled_blocks:
         yield strips(state, chosen, standing)
     elif chosen.ops != standing.ops:
         yield "The ops now run in another order."

@@ -19,20 +19,18 @@ _ORDERS: tuple[Callable[[Life], int], ...] = (
     lambda life: life.first,
     lambda life: -life.last,
 )
-"""With the first two, tensors of one size take no more room than is live at once."""
+"""In the first two orders, tensors of one size take no more room than is live at once."""
 
 
 def renumber(model: Model, goal: int) -> int:
     """Take the first order whose arena meets `goal`, or else the best. Returns that arena."""
     graph = model.graphs[0]
-    lives = {
-        t: life for t, life in lifetimes(graph, list(graph.ops)).items() if isinstance(t, Tensor)
-    }
+    lives = lifetimes(graph, list(graph.ops))
+    tensors = [owner for owner in lives if isinstance(owner, Tensor)]
 
     def adopt(order: Callable[[Life], int] | None) -> None:
-        for position, tensor in enumerate(
-            sorted(lives, key=lambda t: order(lives[t]) if order else 0)
-        ):
+        ranked = sorted(tensors, key=lambda t: order(lives[t])) if order else tensors
+        for position, tensor in enumerate(ranked):
             tensor.position = position if order else None
 
     arenas = {}

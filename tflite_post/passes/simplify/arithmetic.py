@@ -13,16 +13,7 @@ from tflite_post.passes.simplify.precision import (
     require_no_overflow,
     require_normal_factor,
 )
-from tflite_post.rewrite import (
-    Fidelity,
-    View,
-    emit,
-    redo,
-    require,
-    require_unshared,
-    rule,
-    trails,
-)
+from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule, trails
 from tflite_post.views import Affine, Binary, Sum, keeps_shape, uniform
 
 _MAX_ZERO_BYTES = 64  # more would take more room than the op that makes them
@@ -66,7 +57,7 @@ def remove_needless_broadcast(broadcast: Broadcast, binary: Arithmetic) -> Tenso
     wide, other = broadcast.out, binary.other(broadcast.out)
     if wide is other or wide.dtype is not DType.FLOAT32 or not keeps_shape(other, wide):
         return None
-    require(len(other.shape or ()) <= 4, "not every runtime broadcasts over more than four axes")
+    require(other.rank <= 4, "not every runtime broadcasts over more than four axes")
     return redo(binary.op, {binary.op.inputs.index(wide): broadcast.x})
 
 
@@ -75,7 +66,7 @@ def remove_identity_arithmetic(affine: Affine) -> Tensor | None:
     """x * 1, x + 0  =>  x"""
     if uniform(affine.scale) != 1 or uniform(affine.shift) != 0:
         return None
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
+    affine.require_same_shape()
     require(not affine.out.is_quantized, "the quantized kernel rounds, even so")
     if affine.activation == "NONE":
         return affine.x
@@ -149,7 +140,7 @@ def merge_arithmetic(previous: Step, last: Affine) -> Tensor | None:
         moved.append((first.shift, first.shift * scale))
         scale, shift = first.scale * scale, first.shift * scale + shift
         widens = widens or first.widens
-        operations = _spelled(scale, shift)
+        operations = _as_ops(scale, shift)
         if len(operations) <= len(trail.steps):
             require(not widens, _WIDENS)
             for pair in moved:
@@ -177,7 +168,8 @@ def merge_factors_across_relu(first: Affine, last: Affine) -> Tensor | None:
     return _apply(first.x, [("MUL", scale)], activation)
 
 
-def _spelled(scale: Array, shift: Array) -> list[tuple[str, Array]]:
+def _as_ops(scale: Array, shift: Array) -> list[tuple[str, Array]]:
+    """The fewest ops that give `scale * x + shift`, each as a kind and a constant."""
     factor, is_shifted = uniform(scale), uniform(shift) != 0
     if factor == -1 and is_shifted:
         return [("SUB", shift)]

@@ -11,7 +11,7 @@ from tflite_post.analysis.kinds import data_position
 from tflite_post.analysis.operands import ints
 from tflite_post.analysis.quantization import to_stored
 from tflite_post.analysis.ranges import value_range
-from tflite_post.analysis.weights import unpacks
+from tflite_post.analysis.weights import Weight, unpacks
 from tflite_post.ir import Array, DType, Graph, Op, Tensor, is_static
 from tflite_post.rewrite import (
     DeclinedError,
@@ -32,7 +32,7 @@ from tflite_post.views import Affine, keeps_shape, uniform
 
 _JOINING = frozenset(("CONCATENATION", "PACK"))
 _EMPTY = "a file cannot hold an empty constant"
-_LONGEST_RECIPE = 16
+_MAX_RECIPE_OPS = 16
 _BYTES_PER_OP = 256  # no less than dropping an op can save
 
 
@@ -43,7 +43,7 @@ def fold_constants(graph: Graph) -> Iterator[Proposal | Refusal]:
     Also SHAPE, and arithmetic on sizes, as far as the sizes are known. Nothing is folded that
     would grow the file, and DEQUANTIZE or DENSIFY of a constant stays: it keeps weights small.
     """
-    recipes: dict[Tensor, list[Op]] = {}  # of what is constant, yet still computed
+    recipes: dict[Tensor, list[Op]] = {}  # the ops that compute each unfolded constant
     for op in list(graph.ops):
         if op.is_opaque or op not in graph.ops:
             continue
@@ -57,13 +57,13 @@ def fold_constants(graph: Graph) -> Iterator[Proposal | Refusal]:
 
 
 def _folded(op: Op, recipes: dict[Tensor, list[Op]]) -> Proposal | None:
-    """Also notes how to compute the op's results, for those after it, in case it stays."""
+    """The op as constants. Its recipe is noted, so that later ops can fold even if it stays."""
     operands = op.operands
     if not operands or not all(t.data is not None or t in recipes for t in operands):
         return None
     steps = (step for tensor in operands for step in recipes.get(tensor, ()))
     recipe = [*dict.fromkeys(steps), op]
-    if len(recipe) < _LONGEST_RECIPE:
+    if len(recipe) < _MAX_RECIPE_OPS:
         recipes.update(dict.fromkeys(op.outputs, recipe))
     if unpacks(op):
         return None
@@ -98,16 +98,13 @@ def _still_packed(op: Op) -> Proposal | None:
     if op.kind not in REARRANGING - _JOINING or len(op.outputs) > 1:
         return None
     data = op.input(data_position(op.kind))
-    unpacking = data.producer
-    if unpacking is None or unpacking.kind != "DEQUANTIZE" or op.out.nbytes > data.nbytes:
+    weight = Weight.of(data)
+    if not (weight and weight.unpacking) or weight.stored.is_per_channel:
         return None
-    packed = unpacking.input(0)
-    if packed.extras.details or (packed.quant and packed.quant.per_channel):
+    if op.out.nbytes > data.nbytes:
         return None
-    moved = _moved(op, [packed if tensor is data else tensor for tensor in op.operands])
-    if not moved or not moved[0].size:
-        return None
-    return Proposal(op, {op.out: redo(unpacking, {0: Tensor.constant(moved[0], packed.quant)})})
+    moved = _moved(op, [weight.stored if tensor is data else tensor for tensor in op.operands])
+    return Proposal(op, {op.out: weight.with_values(moved[0])}) if moved and moved[0].size else None
 
 
 def _evaluate(recipe: list[Op]) -> Sequence[Array | None]:

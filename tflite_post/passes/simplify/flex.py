@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from tflite_post.analysis import flex, kinds
 from tflite_post.analysis.operands import ints, partial_index
-from tflite_post.analysis.ranges import Interval
 from tflite_post.ir import DType, Graph, Op, Tensor, is_static
-from tflite_post.passes.simplify.formulas import is_close, made_by, polynomial
-from tflite_post.passes.simplify.spelled_out import Product, gates
+from tflite_post.passes.simplify.spelled_out import Product, as_gelu
 from tflite_post.rewrite import (
     DeclinedError,
     Fidelity,
@@ -37,13 +34,8 @@ _UNCLEAR = "it is malformed, or the shape of an input is unknown"
 @rule(Fidelity.ROUNDING)
 def fuse_flex_gelu(product: Product) -> Tensor | None:
     """x / 2 * (1 + FlexErf(x / sqrt(2)))  =>  gelu"""
-    for x, _, ramp in gates(product):
-        if not (erf := made_by(ramp.x, flex.ERF)) or not Interval(0, 1).within(ramp.bounds):
-            continue
-        is_gate = is_close((ramp.slope, ramp.offset), (0.5, 0.5))
-        if is_gate and is_close(polynomial(erf.input(0), x), (math.sqrt(0.5), 0)):
-            return emit("GELU", x, approximate=False)
-    return None
+    found = as_gelu(product, flex.ERF, np.array([np.sqrt(0.5), 0]))
+    return emit("GELU", found[0], approximate=False) if found else None
 
 
 @graph_pass(Fidelity.ROUNDING)
@@ -117,10 +109,11 @@ def _require_types(builtin: Op, equivalent: flex.Equivalent) -> None:
 
 def _require_shapes(builtin: Op, equivalent: flex.Equivalent) -> None:
     kind, most = builtin.kind, equivalent.most_axes
-    shapes = [tensor.shape or () for tensor in (*builtin.operands, builtin.out)]
+    shapes = [tensor.dims for tensor in builtin.operands]
     is_flat = len(set(shapes)) == 1 and is_static(shapes[0])
     if not (is_flat and kind in kinds.BINARY):
-        require(max(map(len, shapes)) <= most, f"{kind} takes {most} axes at most")
+        ranks = [t.rank for t in (*builtin.operands, builtin.out) if t.shape is not None]
+        require(max(ranks) <= most, f"{kind} takes {most} axes at most")
     require(
         not any(0 in tensor.sizes for tensor in builtin.operands),
         "kernels disagree on empty tensors",
@@ -142,4 +135,4 @@ def _as_int32(builtin: Op, position: int) -> Tensor:
     fitting = np.clip(values, *DType.INT32.limits).astype(np.int32)
     is_cut_to_axis = builtin.kind == "STRIDED_SLICE" and position in (1, 2)
     require(is_cut_to_axis or fitting.tolist() == values, "an index does not fit in 32 bits")
-    return Tensor.constant(fitting.reshape(tensor.shape or ()))
+    return Tensor.constant(fitting.reshape(tensor.dims))

@@ -9,8 +9,15 @@ from __future__ import annotations
 import numpy as np
 
 from tflite_post.analysis.quantization import is_per_tensor, real_range
+from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Activation, Array, DType, Tensor
-from tflite_post.passes.simplify.channels import carried, compact, per_channel, reshaped
+from tflite_post.passes.simplify.channels import (
+    before_moves,
+    carried,
+    compact,
+    per_channel,
+    reshaped,
+)
 from tflite_post.passes.simplify.precision import require_no_cancellation, require_no_overflow
 from tflite_post.passes.simplify.saturation import merged_activation
 from tflite_post.passes.simplify.weights import (
@@ -20,21 +27,13 @@ from tflite_post.passes.simplify.weights import (
     real_weights,
     scaled_weights,
 )
-from tflite_post.rewrite import (
-    Fidelity,
-    View,
-    constant_value,
-    emit,
-    redo,
-    require,
-    require_unshared,
-    rule,
-)
+from tflite_post.rewrite import Fidelity, emit, redo, require, require_unshared, rule
 from tflite_post.views import (
     Affine,
     Convolution,
     FullyConnected,
     Linear,
+    MatMul,
     Moves,
     Sum,
     keeps_shape,
@@ -64,10 +63,6 @@ class Bias(Foldable):
 
     def parse(self) -> bool:
         return super().parse() and not self.scales
-
-
-class MatMul(View):
-    kinds = ("BATCH_MATMUL",)
 
 
 @rule(Fidelity.ROUNDING)
@@ -140,22 +135,18 @@ def fold_bias_across_sum(linear: Linear, total: Sum, bias: Bias) -> Tensor | Non
 def matmul_to_fc(matmul: MatMul) -> Tensor | None:
     """batch_matmul(x, constant)  =>  fully_connected(x), which can take a bias"""
     x, right, options = matmul.x, matmul.op.input(1), matmul.op.options
-    unpacking = right.producer
-    stored = unpacking.input(0) if unpacking and unpacking.kind == "DEQUANTIZE" else right
-    if (matrix := stored.value) is None or constant_value(right) is None:
+    weight = Weight.of(right)
+    if not weight or weight.real is None or x.dtype is not matmul.out.dtype:
         return None
-    if x.shape is None or x.dtype is not matmul.out.dtype:
-        return None
-    is_one = matrix.size == np.prod(matrix.shape[-2:]) and matrix.ndim <= len(x.shape)
+    stored, matrix = weight.stored, weight.values
+    is_one = matrix.size == np.prod(matrix.shape[-2:]) and matrix.ndim <= x.rank
     require(is_one and not options["adj_x"], "it has several matrices, or transposes its input")
     is_symmetric = not stored.quant or (is_per_tensor(stored) and not stored.quant.zero_point)
     is_usual = right.dtype is x.dtype and x.dtype is not DType.INT16
     require(is_symmetric and is_usual, "FULLY_CONNECTED takes no such weights")
     matrix = matrix.reshape(matrix.shape[-2:])
-    weights = Tensor.constant(matrix if options["adj_y"] else matrix.T, stored.quant)
-    weights = redo(unpacking, {0: weights}) if unpacking else weights
-    keeps_rank = len(x.shape) > 2
-    return emit("FULLY_CONNECTED", x, weights, None, like=matmul.out, keep_num_dims=keeps_rank)
+    weights = weight.with_values(matrix if options["adj_y"] else matrix.T)
+    return emit("FULLY_CONNECTED", x, weights, None, like=matmul.out, keep_num_dims=x.rank > 2)
 
 
 def _along(vector: Array, axis: int, rank: int) -> Array:
@@ -165,30 +156,21 @@ def _along(vector: Array, axis: int, rank: int) -> Array:
 def _fold_backward(linear: Linear, trail: Moves, affine: Affine) -> Tensor | None:
     if linear.x.dtype is not linear.out.dtype:
         return None
-    trail.require_unshared()
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
-    scale, shift = (
-        per_channel(carried(constant, trail.steps[::-1], backward=True), linear.channels)
-        for constant in (affine.scale, affine.shift)
-    )
-    activation = merged_activation(linear, affine.out, str(affine.activation), scale, shift)
+    scale, shift = before_moves(affine, trail, linear.channels)
+    code = merged_activation(linear, affine.out, str(affine.activation), scale, shift)
     weights = scaled_weights(linear, _along(scale, linear.output_axis, len(linear.filter)))
     old_bias = real_bias(linear)
     bias = old_bias * scale + shift
     require_no_overflow(bias, old_bias, scale, shift)
     inputs = _parameters(linear, linear.x, weights, bias)
-    code = Activation[activation].value
     return trail.replay(redo(linear.op, inputs, affine.out, fused_activation_function=code))
 
 
 def _fold_forward(affine: Affine, trail: Moves, linear: Linear) -> Tensor:
     trail.require_unshared()
     require(affine.activation == "NONE", "an activation comes in between")
-    require(not affine.widens, "the constant broadcasts the result to a larger shape")
-    scale, shift = (
-        _by_input(linear, carried(constant, trail.steps, backward=False))
-        for constant in (affine.scale, affine.shift)
-    )
+    affine.require_same_shape()
+    scale, shift = (_by_input(linear, carried(c, trail)) for c in (affine.scale, affine.shift))
     _require_same_input_grid(affine, linear, scale, shift)
     bias = real_bias(linear)
     if shift.any():
@@ -207,7 +189,7 @@ def _by_input(linear: Linear, constant: Array) -> Array:
     constant = compact(constant, constant.ndim)
     if constant.size == 1:  # the only kind that a dynamic number of channels allows
         return constant.reshape(())
-    shape, taken, count = linear.x.shape or (), linear.filter[linear.input_axis], linear.channels
+    shape, taken, count = linear.x.dims, linear.filter[linear.input_axis], linear.channels
     if isinstance(linear, FullyConnected):
         return per_channel(reshaped(constant, shape, (-1, taken)), taken)
     vector = per_channel(constant, shape[-1])

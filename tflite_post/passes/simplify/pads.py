@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from tflite_post.analysis.operands import same_padding
 from tflite_post.analysis.ranges import value_range
 from tflite_post.ir import Op, Padding, Shape, Tensor
-from tflite_post.rewrite import Fidelity, View, redo, require, require_unshared, reshape, rule
-from tflite_post.views import Convolution, Pad, Reshape
+from tflite_post.rewrite import Fidelity, redo, require, require_unshared, reshape, rule
+from tflite_post.views import Convolution, MaxPool, Pad, Reshape
 
 Amounts = list[tuple[int, int]]
 _NOT_ZEROS = "it does not fill with zeros"
@@ -16,10 +16,6 @@ _NOT_ZEROS = "it does not fill with zeros"
 
 class ConstantPad(Pad):
     kinds = ("PAD", "PADV2")
-
-
-class MaxPool(View):
-    kinds = ("MAX_POOL_2D",)
 
 
 def pad_after(pad: Pad, last: Reshape) -> tuple[Shape, Amounts] | None:
@@ -77,7 +73,7 @@ def _as_same(x: Tensor, amounts: Amounts, op: Op, axes: str, spans: Sequence[int
     """`op` on `x`, where it read `x` padded by `amounts`."""
     require(op.options["padding"] == Padding.VALID or max(spans) == 1, "the op already pads")
     require(amounts[0] == amounts[-1] == (0, 0), "it pads the batch or the channels")
-    sizes = (x.shape or ())[1:-1]
+    sizes = x.dims[1:-1]
     for axis, size, span, pair in zip(axes, sizes, spans, amounts[1:-1], strict=True):
         stride = op.options[f"stride_{axis}"]
         is_known = size != -1 or stride == 1 or span == 1
@@ -89,7 +85,7 @@ def _as_same(x: Tensor, amounts: Amounts, op: Op, axes: str, spans: Sequence[int
 
 
 def _equals_same(amounts: tuple[int, int], size: int, span: int, stride: int) -> bool:
-    """Cells past the last window do not matter."""
+    """Whether SAME gives the same windows. Padding past the last one does not matter."""
     before, _ = same_padding(size, span, stride)
     windows = (size + sum(amounts) - span) // stride + 1
     return amounts[0] == before and windows == -(-size // stride)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from tflite_post.analysis import kinds as families
-from tflite_post.ir import Activation, Shape, Tensor
+from tflite_post.ir import Shape, Tensor
 from tflite_post.passes.simplify.pads import pad_after
-from tflite_post.passes.simplify.quantization import Requantize, Rescaler
-from tflite_post.passes.simplify.saturation import merged_activation
+from tflite_post.passes.simplify.quantization import Requantize, Rescaler, rescaled
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,
@@ -20,10 +19,10 @@ from tflite_post.rewrite import (
 )
 from tflite_post.views import Binary, FullyConnected, Pad, Reduction, Reshape, ReshapeOrNoop
 
-_COMMON_RANK = 4  # every kernel and delegate takes so many axes
+_COMMON_RANK = 4  # every kernel and delegate takes this many axes
 
 
-class Disguised(Reshape):
+class DisguisedReshape(Reshape):
     kinds = frozenset(Reshape.kinds) - families.RESHAPES - {"PACK", "UNPACK"}
 
 
@@ -40,7 +39,7 @@ class Pointwise(View):
         if len(data) != 1 or len(self.out.readers) > 1:
             return False
         (self.x,) = data
-        is_per_channel = any(t.quant and t.quant.per_channel for t in (self.x, self.out))
+        is_per_channel = self.x.is_per_channel or self.out.is_per_channel
         return self.x.shape == self.out.shape and not is_per_channel
 
 
@@ -61,7 +60,7 @@ def _undoes(last: Reshape, first: Reshape) -> bool:
 
 def _replayed(trail: Trail[Pointwise], x: Tensor) -> Tensor:
     """The trail's steps on `x`, which holds the elements of its source in another shape."""
-    rank, old_rank = len(x.shape or ()), len(trail.source.shape or ())
+    rank, old_rank = x.rank, trail.source.rank
     broadcasts = any(step.op.kind in families.BINARY for step in trail.steps)
     fits = 0 < rank <= max(_COMMON_RANK, old_rank)
     require(fits or not broadcasts, "an op in between may not broadcast at this rank")
@@ -81,7 +80,7 @@ def merge_reshapes(first: Reshape, second: Reshape) -> Tensor:
 
 
 @rule(Fidelity.EXACT)
-def replace_by_reshape(op: Disguised) -> Tensor | None:
+def replace_by_reshape(op: DisguisedReshape) -> Tensor | None:
     """transpose, gather, slice or broadcast_to that only reshapes  =>  reshape"""
     return None if op.is_identity else reshape(op.x, op.after)
 
@@ -114,17 +113,13 @@ def merge_reshapes_across_pad(first: Reshape, pad: Pad, last: Reshape) -> Tensor
 @rule(Fidelity.LOSSY)
 def fold_requantize_across_reshape(
     producer: Rescaler, move: Reshape, requantize: Requantize
-) -> Tensor | None:
+) -> Tensor:
     """conv -> reshape -> quantize  =>  conv, at the new scale -> reshape
 
     A RELU that changes the scale goes the same way, as after a dilated Conv1D.
     """
-    if move.x.encoding != move.out.encoding:
-        return None
     require_unshared(producer.out, move.out)
-    kind = requantize.op.kind
-    name = merged_activation(producer, requantize.out, "NONE" if kind == "QUANTIZE" else kind)
-    y = redo(producer.op, like=requantize.out, fused_activation_function=Activation[name].value)
+    y = rescaled(producer, requantize)
     return redo(move.op, {0: y}, like=y) if move.op.kind == "RESHAPE" else reshape(y, move.after)
 
 
@@ -176,7 +171,7 @@ def remove_reshape_before_broadcast(expand: Reshape, op: Broadcasting) -> Tensor
     if added <= 0 or expand.after != (1,) * added + expand.before or expand.may_trade_sizes:
         return None
     other = op.other(expand.out)
-    if other is expand.out or len(other.shape or ()) < len(expand.after):
+    if other is expand.out or other.rank < len(expand.after):
         return None
     require_unshared(expand.out)
     return redo(op.op, {op.op.inputs.index(expand.out): expand.x})

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tflite_post.analysis.kinds import RELUS
 from tflite_post.analysis.quantization import is_per_tensor, real_range
-from tflite_post.analysis.ranges import REAL_BOUNDS
+from tflite_post.analysis.ranges import REAL_BOUNDS, Interval
 from tflite_post.ir import Activation, Array, Tensor, only_reader
 from tflite_post.rewrite import known, require
 from tflite_post.rewrite.trail import MAX_STEPS
@@ -19,7 +21,7 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
 def effective_activation(producer: Activated) -> str:
-    """Converters drop a fused clamp that the output's range already applies."""
+    """The op's clamp, or one that a converter dropped because the output's range applies it."""
     name = known(producer.activation, "the op has an activation that is no clamp")
     out = producer.out
     if out.quant is None or not out.is_quantized:
@@ -36,7 +38,7 @@ def effective_activation(producer: Activated) -> str:
 
 def merged_activation(
     producer: Activated, result: Tensor, then: str, scale: Array = _ONE, shift: Array = _ZERO
-) -> str:
+) -> int:
     """The one activation for `producer`, then `scale * x + shift`, then the clamp `then`."""
     present = effective_activation(producer)
     if present != "NONE":
@@ -45,12 +47,17 @@ def merged_activation(
     if producer.out.quant and result.is_quantized:
         _require_small(np.abs(scale).max() * producer.out.quant.scale / 2, result)
     bounds = REAL_BOUNDS[present].clamped(REAL_BOUNDS[then])
-    fitting = (name for name in Activation.__members__ if REAL_BOUNDS.get(name) == bounds)
-    return known(next(fitting, None), "no fused activation has these bounds")
+    return activation_with(bounds, Activation)
+
+
+def activation_with(bounds: Interval, choices: Iterable[Activation]) -> int:
+    """The code of the fused activation that clamps to these real numbers."""
+    codes = (choice.value for choice in choices if REAL_BOUNDS.get(choice.name) == bounds)
+    return known(next(codes, None), "no fused activation has these bounds")
 
 
 def _require_small(error: float, tensor: Tensor) -> None:
-    """Also after each rescaling that follows: it may be folded next, and then errors add up."""
+    """The error must stay small after each later rescaling too, since that may be folded next."""
     for share in (_MAX_ERROR, *[_MAX_SUMMED_ERROR] * MAX_STEPS):
         low, high = real_range(tensor)
         require(error <= share * (high - low), "the result would move by too many steps")

@@ -5,24 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from tflite_post.analysis.quantization import round_away, to_real, to_stored
+from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Array, DType, Quant, Tensor
 from tflite_post.passes.simplify.precision import (
     as_float32,
     require_no_overflow,
     require_normal_weights,
 )
-from tflite_post.rewrite import constant_value, known, redo, require
+from tflite_post.rewrite import constant_value, known, require
 from tflite_post.views import Linear
 
 _MAX_WEIGHT_ERROR = 0.01  # of the size of an output channel's weights
+_NOT_DENSE = "its weights are computed, sparse or bit-packed"
 
 
 def real_weights(op: Linear) -> Array:
-    return known(constant_value(op.weights), "its weights are computed, sparse or bit-packed")
+    return known(constant_value(op.weights), _NOT_DENSE)
 
 
 def real_bias(op: Linear) -> Array:
-    """As its kernel takes it: an integer bias is at the scale of input times weights."""
+    """The bias as the kernel takes it: an integer bias is at the scale of input times weights."""
     if op.bias is None:
         return np.zeros(op.channels)
     if op.bias.dtype.is_integer:
@@ -49,19 +51,18 @@ def _bias_scales(x: Tensor, weights: Tensor) -> Array:
 
 
 def scaled_weights(op: Linear, factors: Array) -> Tensor:
-    """`factors` broadcast against the weights."""
+    """The op's weights times `factors`, which broadcast against them."""
     if (factors == 1).all():
         return op.weights
     weights = real_weights(op)
     real = weights * factors
     require_no_overflow(real, weights, factors)
     require_normal_weights(weights, factors, op.summed_axes)
-    unpacking = op.weights.producer
-    old = unpacking.input(0) if unpacking else op.weights
-    if old.dtype is DType.FLOAT32:
+    weight = known(Weight.of(op.weights), _NOT_DENSE)
+    if (old := weight.stored).dtype is DType.FLOAT32:
         return Tensor.constant(as_float32(real))
     new = _rounded(op, real, Tensor(old.dtype, old.shape, _requantized(old, real, factors)))
-    return redo(unpacking, {0: new}) if unpacking else new
+    return weight.with_stored(new)
 
 
 def _rounded(op: Linear, real: Array, like: Tensor) -> Tensor:
