@@ -9,8 +9,8 @@ from tests.nets import Net
 from tflite_post import optimize
 from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.versions import parse_runtime
 from tflite_post.format import read
+from tflite_post.ops.versions import parse_runtime
 
 
 def forked(is_guarded):

@@ -6,11 +6,11 @@ import pytest
 from tests import oracle
 from tests.analysis.examples import isolated, noise, valid
 from tests.nets import Net
-from tflite_post.analysis.arithmetic import REARRANGING, rearrange
-from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, infer
 from tflite_post.format import read
 from tflite_post.ir import DType, Op, Tensor, is_static
+from tflite_post.ops.arithmetic import REARRANGING, rearrange
+from tflite_post.ops.cost import multiply_accumulates
 from tflite_post.rewrite.build import as_tensor, options_for
 
 

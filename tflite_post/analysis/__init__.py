@@ -1,1 +1,1 @@
-"""Facts about ops and tensors. Nothing here changes what a model computes."""
+"""Facts about a graph. Nothing here changes what a model computes."""

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
-from tflite_post.analysis import kinds
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ops import kinds
 
 _VIEWING = kinds.RESHAPES | {"BITCAST"}
 _OVERWRITING = {**dict.fromkeys(kinds.ARITHMETIC, 2), "SOFTMAX": 1, "DYNAMIC_UPDATE_SLICE": 1}

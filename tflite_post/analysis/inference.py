@@ -12,18 +12,14 @@ from typing import cast
 
 import numpy as np
 
-from tflite_post.analysis import flex, larq
-from tflite_post.analysis.arithmetic import ON_SHAPES, shape_arithmetic
-from tflite_post.analysis.effects import is_pure
-from tflite_post.analysis.operands import entries
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.shapes import SHAPE_RULES
-from tflite_post.analysis.soundness import is_sound, require_operands, require_storable
 from tflite_post.ir import Declared, DType, Graph, Model, Op, Shape, Tensor, is_static
+from tflite_post.ops import definition
+from tflite_post.ops.arithmetic import ON_SHAPES, shape_arithmetic
+from tflite_post.ops.effects import is_pure
+from tflite_post.ops.operands import entries
+from tflite_post.ops.soundness import is_sound, require_operands, require_storable
 
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
-_RULES = {**SHAPE_RULES, **flex.SHAPE_RULES, **larq.SHAPE_RULES}
-_FIRST_ARGUMENT = {"WHILE": 0, "STABLEHLO_COMPOSITE": 0, "IF": 1, "STABLEHLO_CASE": 1}
 _SIZE_TYPES = (DType.INT32, DType.INT64)
 
 
@@ -49,10 +45,10 @@ def infer(op: Op) -> str | None:
 
 
 def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
-    rule = _RULES.get(op.kind)
-    if rule is None:
+    facts = definition(op.kind)
+    if facts.shape is None:
         return [_declared(op, tensor) for tensor in op.outputs]
-    if op.options.table and not op.is_custom and ROWS[op.kind][0] not in ("-", op.options.table):
+    if facts.options and op.options.table not in ("", facts.options):
         raise ValueError("it has the options of another op")
     require_operands(op)
     known = cast("list[Shape]", shapes)
@@ -62,7 +58,7 @@ def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
         if op.kind not in ("RESHAPE", "FILL") or None in shapes[1:]:
             return [None] * len(op.outputs)
         known = [(-1,) if shape is None else shape for shape in shapes]
-    result = rule(op, known)
+    result = facts.shape(op, known)
     results: list[Shape | None] = [*result] if isinstance(result, list) else [result]
     for shape in filter(None, results):
         require_storable(shape)
@@ -70,7 +66,7 @@ def _output_shapes(op: Op, shapes: list[Shape | None]) -> list[Shape | None]:
 
 
 def _declared(op: Op, tensor: Tensor) -> Shape | None:
-    """An op that we cannot follow is believed, while it reads the shapes that it was made for."""
+    """Without a shape rule, trust the file's shape as long as the inputs have theirs."""
     if tensor.declared is None:
         return tensor.shape
     claim = tensor.declared.claim
@@ -121,7 +117,8 @@ def analyze(model: Model) -> dict[Op, str]:
 
 def arguments(op: Op) -> list[Tensor]:
     """What an op passes to the graphs that it calls, where it passes its inputs on."""
-    return op.operands[_FIRST_ARGUMENT.get(op.kind, len(op.inputs)) :]
+    first = definition(op.kind).first_argument
+    return [] if first is None else op.operands[first:]
 
 
 class _Analysis:
@@ -150,7 +147,7 @@ class _Analysis:
         if len(self.active) > self.MAX_NESTING or set(callees) & set(self.active):
             return
         given = [tensor.shape for tensor in arguments(op)]
-        if op.kind not in _FIRST_ARGUMENT:
+        if definition(op.kind).first_argument is None:
             return
         for callee in callees:
             self.feed(callee, given)

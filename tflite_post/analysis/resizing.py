@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from tflite_post.analysis import kinds
 from tflite_post.analysis.inference import analyze, declare_new_shapes, infer
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Declared, Model, Op, Shape, Tensor
+from tflite_post.ops import kinds
 
 _PROBE = 10_007  # a prime, which no weights are made for
 _MAX_STEPS = 8  # from an input to the weights that fix one of its sizes

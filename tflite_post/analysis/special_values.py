@@ -12,12 +12,13 @@ from enum import IntEnum
 
 import numpy as np
 
-from tflite_post.analysis import flex, kinds, larq
-from tflite_post.analysis.operands import ints
-from tflite_post.analysis.quantization import to_real
-from tflite_post.analysis.ranges import REAL_BOUNDS, Interval, fused_activation, value_range
+from tflite_post.analysis.ranges import value_range
 from tflite_post.analysis.weights import unpacks
 from tflite_post.ir import Model, Op, Tensor
+from tflite_post.ops import OPS, flex, kinds
+from tflite_post.ops.activations import REAL_BOUNDS, Interval, fused_activation
+from tflite_post.ops.operands import ints
+from tflite_post.ops.quantization import to_real
 
 _DEPTH = 8
 _MAX_EXPONENT = 88  # e to the power of more is no float32
@@ -41,7 +42,6 @@ _NEUTRAL = {"MAXIMUM": -np.inf, "MINIMUM": np.inf}  # JAX starts a maximum from 
 _DIVISIONS = kinds.kinds("DIV FLOOR_DIV FLOOR_MOD")
 _NO_NEGATIVE_ZERO = kinds.kinds("ABS COS EXP LOGISTIC SQUARE SQUARED_DIFFERENCE")
 _AVERAGES = kinds.kinds("AVERAGE_POOL_2D MAX_POOL_2D MEAN REDUCE_MAX REDUCE_MIN RESIZE_BILINEAR")
-_KNOWN_CUSTOM = {*flex.SHAPE_RULES, *larq.SHAPE_RULES}
 
 
 class SpecialValues:
@@ -72,7 +72,7 @@ class SpecialValues:
             self.follow(ops)
 
     def follow(self, ops: Iterable[Op]) -> None:
-        """Take in these ops, which are in running order."""
+        """Propagate through these ops, which are in execution order."""
         for op in ops:
             floats = [tensor for tensor in op.outputs if tensor.dtype.is_float]
             if floats and (worst := self._given_by(op)):
@@ -95,7 +95,7 @@ class SpecialValues:
         return Worst.NAN if np.isnan(value).any() else Worst.INFINITY
 
     def _given_by(self, op: Op) -> Worst:
-        if op.is_custom and op.kind not in _KNOWN_CUSTOM:
+        if op.is_custom and op.kind not in OPS:
             return Worst.NAN
         kind = _builtin_kind(op)
         # Weights are large, and no model is of use with a NaN among them.
@@ -113,7 +113,7 @@ class SpecialValues:
         return worst if op.is_opaque else max(worst, _arising(kind, op))
 
     def _mark_signed(self, tensors: Iterable[Tensor]) -> None:
-        """Back through the ops that can hand the sign of a zero on."""
+        """Mark these, and the tensors before them from which the sign of a zero can come."""
         pending = list(tensors)
         while pending:
             tensor = pending.pop()

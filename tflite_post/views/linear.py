@@ -5,20 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import ClassVar
 
-from tflite_post.analysis import kinds as families
-from tflite_post.analysis.operands import reach
 from tflite_post.ir import DType, Padding, Shape, is_static
+from tflite_post.ops import definition
+from tflite_post.ops import kinds as families
+from tflite_post.ops.operands import reach
 from tflite_post.views.elementwise import Activated
-
-# The axes of the weights that run over output and over input channels.
-_CHANNEL_AXES = {
-    "CONV_2D": (0, 3),
-    "CONV_3D": (4, 3),
-    "CONV_3D_TRANSPOSE": (3, 4),
-    "DEPTHWISE_CONV_2D": (3, 3),
-    "FULLY_CONNECTED": (0, 1),
-    "TRANSPOSE_CONV": (0, 3),
-}
 
 
 class Linear(Activated):
@@ -29,7 +20,7 @@ class Linear(Activated):
         self.weights = op.input(1)
         self.bias_position = families.bias_position(op.kind)
         self.bias = op.optional_input(self.bias_position)
-        self.output_axis, self.input_axis = _CHANNEL_AXES[op.kind]
+        self.output_axis, self.input_axis = definition(op.kind).channel_axes
         self.filter: Shape = self.weights.shape or ()
         is_plain = not (op.options.get("weights_format") or op.options.get("quant_spec"))
         is_plain &= self.weights.dtype.bits <= 32
@@ -62,18 +53,18 @@ class Convolution(Linear):
     @property
     def axes(self) -> str:
         """The letters by which its options name the spatial axes."""
-        return "dhw" if "3D" in self.op.kind else "hw"
+        return definition(self.op.kind).spatial
 
     @property
     def spans(self) -> list[int]:
         """How many cells the kernel reaches along each of `axes`."""
-        kernel = self.filter[:3] if "3D" in self.op.kind else self.filter[1:3]
+        kernel = self.filter[:3] if len(self.axes) == 3 else self.filter[1:3]
         dilations = (self.op.options.get(f"dilation_{axis}_factor") or 1 for axis in self.axes)
         return list(map(reach, kernel, dilations))
 
     @property
     def is_transposed(self) -> bool:
-        return "TRANSPOSE" in self.op.kind
+        return self.op.kind in families.TRANSPOSED
 
     @property
     def pads(self) -> bool:

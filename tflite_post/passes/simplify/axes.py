@@ -1,38 +1,20 @@
-"""One table of where each op names its axes. It lets any of them run in another layout."""
+"""Runs an op in another layout, if its definition says where it names its axes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import ints
 from tflite_post.ir import Array, Op, Tensor
+from tflite_post.ops import OPS, kinds
+from tflite_post.ops.operands import ints
 from tflite_post.rewrite import redo, require
 from tflite_post.rewrite.build import Operand
 
-
-class Axes(NamedTuple):
-    data: slice = slice(1)  # the inputs that take the new layout
-    naming: Sequence[int] = ()  # inputs whose values are axes
-    along: Sequence[int] = ()  # inputs that have a row for each axis
-
-
-_ALL = slice(None)
-_ON_LAST_AXIS = kinds.kinds("SOFTMAX LOG_SOFTMAX L2_NORMALIZATION")
 _MAX_AXES = 5  # that TRANSPOSE has long taken
-AXES: dict[str, Axes] = {
-    **dict.fromkeys(kinds.ELEMENTWISE | {"CONCATENATION", "PACK"}, Axes(_ALL)),
-    **dict.fromkeys(kinds.REDUCTIONS | {"ARG_MAX", "ARG_MIN", "CUMSUM"}, Axes(naming=[1])),
-    **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD", "TILE"), Axes(along=[1])),
-    **dict.fromkeys(kinds.RESIZES | _ON_LAST_AXIS | {"GATHER"}, Axes()),
-    "SLICE": Axes(along=[1, 2]),
-    "STRIDED_SLICE": Axes(along=[1, 2, 3]),
-    "SPLIT": Axes(slice(1, 2), naming=[0]),
-    "SPLIT_V": Axes(naming=[2]),
-}
+AXES = {kind: op.axes for kind, op in OPS.items() if op.axes}
 
 
 def data_inputs(op: Op) -> list[Tensor]:
@@ -80,7 +62,7 @@ def _knows_axes(op: Op, rank: int) -> bool:
 
 def _allows(op: Op, order: Sequence[int]) -> bool:
     """What single kernels ask for."""
-    if op.kind in _ON_LAST_AXIS:
+    if AXES[op.kind].needs_last:
         return order[-1] == len(order) - 1
     if op.kind in kinds.RESIZES:
         return {*order[1:3]} == {1, 2} and ints(op.input(1)) is not None

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tflite_post.analysis.operands import ints
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.shapes import SHAPE_RULES as BUILTIN_SHAPE_RULES
 from tflite_post.format.custom_options import read_attributes
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import CUSTOM, NO_OPTIONS, DType, Op, Options, Shape
+from tflite_post.ops.opdef import OPS, Shapes, define
+from tflite_post.ops.operands import ints
 
 PREFIX = f"{CUSTOM}Flex"
 IDENTITIES = frozenset(PREFIX + name for name in ("Identity", "Snapshot", "StopGradient"))
@@ -158,8 +157,8 @@ def _fields(op: Op) -> dict[str, Any]:
 
 
 def _options(kind: str, fields: Mapping[str, Any]) -> Options:
-    table = ROWS[kind][0]
-    options = NO_OPTIONS if table == "-" else default_options(table)
+    table = OPS[kind].options
+    options = default_options(table) if table else NO_OPTIONS
     taken = {name: fields[name] for name in options.fields if name in fields}
     numbers = [*taken.get("squeeze_dims", ()), *(n for n in taken.values() if type(n) is int)]
     if not all(-(1 << 31) <= number < 1 << 31 for number in numbers):
@@ -167,39 +166,33 @@ def _options(kind: str, fields: Mapping[str, Any]) -> Options:
     return options.replace(**taken)
 
 
-def _equivalent_shape(op: Op, shapes: Sequence[Shape]) -> Shape | list[Shape] | None:
+def _equivalent_shape(op: Op, shapes: Shapes) -> Shape | list[Shape] | None:
     try:
         builtin = as_builtin(op)
     except NoEquivalentError:
         return None
     if builtin.kind == "RESHAPE" and (op.input(1).dtype, len(shapes[1])) != (DType.INT32, 1):
-        return _reshaped(op, shapes)
-    return BUILTIN_SHAPE_RULES[builtin.kind](builtin, shapes[: len(builtin.inputs)])
+        # The builtin op ignores an operand that is not an int32 vector, and TensorFlow does not.
+        if (sizes := ints(op.input(1))) is None:
+            return None
+        options = _options("RESHAPE", {"new_shape": tuple(sizes)})
+        builtin = Op("RESHAPE", op.inputs[:1], op.outputs, options)
+    rule = OPS[builtin.kind].shape
+    return rule(builtin, shapes[: len(builtin.inputs)]) if rule else None
 
 
-def _reshaped(op: Op, shapes: Sequence[Shape]) -> Shape | list[Shape] | None:
-    """The builtin op ignores an operand that is not an int32 vector, and TensorFlow does not."""
-    if (sizes := ints(op.input(1))) is None:
-        return None
-    options = _options("RESHAPE", {"new_shape": tuple(sizes)})
-    builtin = Op("RESHAPE", op.inputs[:1], op.outputs, options)
-    return BUILTIN_SHAPE_RULES["RESHAPE"](builtin, shapes[:1])
-
-
-def _same_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+def _same_shape(op: Op, shapes: Shapes) -> Shape:
     if len(op.inputs) != 1 or op.input(0).dtype is not op.out.dtype:
         raise ValueError("its input does not match its output")
     return shapes[0]
 
 
-def _list_diff_shapes(op: Op, shapes: Sequence[Shape]) -> list[Shape]:
+def _list_diff_shapes(op: Op, shapes: Shapes) -> list[Shape]:
     if [len(shape) for shape in shapes] != [1, 1]:
         raise ValueError("it does not read two vectors")
     return [(-1,), (-1,)]
 
 
-SHAPE_RULES: Mapping[str, Any] = {
-    **dict.fromkeys(EQUIVALENTS, _equivalent_shape),
-    **dict.fromkeys((*IDENTITIES, ERF), _same_shape),
-    LIST_DIFF: _list_diff_shapes,
-}
+define(" ".join(EQUIVALENTS), shape=_equivalent_shape, first_optional=1)
+define(" ".join((*IDENTITIES, ERF)), shape=_same_shape, first_optional=1)
+define(LIST_DIFF, shape=_list_diff_shapes, first_optional=1)

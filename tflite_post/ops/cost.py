@@ -1,11 +1,11 @@
-"""What a graph costs to run."""
+"""How much work an op does."""
 
 from __future__ import annotations
 
 import math
 
-from tflite_post.analysis import kinds
 from tflite_post.ir import Op, Tensor
+from tflite_post.ops import kinds
 
 
 def elements(tensor: Tensor) -> int:
@@ -21,6 +21,6 @@ def multiply_accumulates(op: Op) -> int:
         return 0
     if op.kind == "BATCH_MATMUL":
         return elements(op.out) * abs(x.shape[-2:][0 if op.options.get("adj_x") else -1])
-    # Each cell of one side meets every weight once.
-    side = x if "TRANSPOSE" in op.kind else op.out
+    # Each output position uses every weight once; if transposed, each input position does.
+    side = x if op.kind in kinds.TRANSPOSED else op.out
     return elements(side) // (abs((side.shape or (1,))[-1]) or 1) * elements(weights)

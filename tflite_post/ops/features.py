@@ -1,5 +1,6 @@
-"""The words in which `schemas/operators.tsv` describes an op.
+"""Conditions on an op, as definitions and devices write them: `int8/int16+!per_channel`.
 
+A condition joins words with + (and), / (or, which binds tighter) and ! (not).
 A word is the type of its data (`int8`), of its second or third input (`w_int8`, `third_int8`) or
 of its result (`out_int8`); a rank that an input or a result reaches (`rank5`, `out_rank5`); an
 option that is set; or one of `_FACTS`.
@@ -13,10 +14,10 @@ from functools import cache
 from itertools import groupby, zip_longest
 from typing import TypeAlias
 
-from tflite_post.analysis.kinds import ACTIVATED, bias_position, data_position
-from tflite_post.analysis.operands import ints
-from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
 from tflite_post.ir import DType, Op, Padding, Shape, Tensor
+from tflite_post.ops.activations import fused_activation, stored_bounds, type_range
+from tflite_post.ops.kinds import ACTIVATED, bias_position, data_position
+from tflite_post.ops.operands import ints
 
 MICRO_MAX_INPUTS = 10
 _Test: TypeAlias = Callable[[Op], object]
@@ -68,7 +69,7 @@ def _result(op: Op) -> Tensor | None:
 
 
 def _stored(op: Op) -> Tensor | None:
-    """The tensor whose way of storage tells this op's versions apart."""
+    """The tensor whose quantization or sparsity decides this op's version."""
     return {"QUANTIZE": _result, "DEQUANTIZE": _data}.get(op.kind, _weights)(op)
 
 
@@ -100,7 +101,7 @@ def _is_plain_cell(op: Op) -> bool:
 
 
 def _broadcasts_slowly(x: Tensor, y: Tensor) -> bool:
-    """ADD and MUL have a quick way, where each side is widened along one run of axes at most."""
+    """ADD and MUL have a fast path, if each side broadcasts along one run of axes at most."""
     if x.dtype not in (DType.FLOAT32, DType.INT8, DType.UINT8):
         return _shape(x) != _shape(y)
     pairs = zip_longest(reversed(x.shape or ()), reversed(y.shape or ()), fillvalue=1)
@@ -137,7 +138,7 @@ def _has_narrow_bias(op: Op) -> bool:
 
 
 def _is_first_result_unread(op: Op) -> bool:
-    """Of two or four, which XNNPACK takes. A new op's results have no readers yet."""
+    """XNNPACK takes a SPLIT in two or four. A new op, which has no readers yet, is exempt."""
     is_linked = any(tensor.readers for tensor in op.outputs)
     return len(op.outputs) in (2, 4) and is_linked and not op.out.readers
 
@@ -168,7 +169,7 @@ _FACTS: dict[str, _Test] = {
     "computed": _has_computed_size,
     "negative_axis": lambda op: op.kind == "TRANSPOSE" and min(ints(_weights(op)) or [0]) < 0,
     "few_bounds": _between(_weights, lambda x, begin: _shape(begin) != (len(_shape(x)),)),
-    "plain_cell": lambda op: op.kind.endswith("LSTM") and _is_plain_cell(op),
+    "plain_cell": lambda op: op.kind == "UNIDIRECTIONAL_SEQUENCE_LSTM" and _is_plain_cell(op),
     "hybrid": _between(_weights, lambda x, w: (x.dtype, w.dtype) == (DType.FLOAT32, DType.INT8)),
     "per_channel": lambda op: (t := _stored(op)) and t.quant and t.quant.per_channel,
     "blockwise": lambda op: (t := _stored(op)) and t.extras.details,

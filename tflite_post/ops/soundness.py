@@ -1,24 +1,19 @@
-"""What rules take for granted of an op. One that falls short of it is left alone."""
+"""What rules assume of every op. An op that fails these checks is left alone."""
 
 from __future__ import annotations
 
 import math
 from functools import lru_cache
 
-from tflite_post.analysis import kinds
 from tflite_post.format.reader import MAX_AXES, MAX_ELEMENTS
 from tflite_post.ir import Op, Shape, Tensor
-
-_FIRST_OPTIONAL = {"RESHAPE": 1, "PADV2": 2, **{k: kinds.bias_position(k) for k in kinds.LINEAR}}
-_CELLS = ("LSTM", "RNN", "SVDF")  # these may leave out inputs anywhere after the data
+from tflite_post.ops import kinds
+from tflite_post.ops.opdef import definition
 
 
 def require_operands(op: Op) -> None:
-    if op.optional_input(kinds.data_position(op.kind)) is None or (
-        None in op.inputs
-        and None in op.inputs[: _FIRST_OPTIONAL.get(op.kind)]
-        and not (op.is_custom or op.kind.endswith(_CELLS))
-    ):
+    facts = definition(op.kind)
+    if op.optional_input(facts.data) is None or None in op.inputs[: facts.first_optional]:
         raise ValueError("it lacks an input")
 
 
@@ -32,7 +27,7 @@ def require_storable(shape: Shape) -> None:
 
 
 def is_sound(op: Op) -> bool:
-    """Whether its numbers mean anything."""
+    """Whether an op's types and quantization parameters are valid."""
     if op.kind in kinds.RELUS and not op.out.dtype.is_real:
         return False
     quantized = [tensor for tensor in op.inputs + op.outputs if tensor and tensor.quant]

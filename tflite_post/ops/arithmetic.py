@@ -1,4 +1,4 @@
-"""The ops that numpy can do without fail: moving data about, and the arithmetic of shapes."""
+"""Evaluates with numpy the ops that it computes exactly: data movement and shape arithmetic."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import EXACT_LIMIT, entries, ints, slice_index
 from tflite_post.ir import Array, Op, is_static
+from tflite_post.ops import kinds
+from tflite_post.ops.operands import EXACT_LIMIT, entries, ints, slice_index
 
 REARRANGING = kinds.RESHAPES | kinds.kinds(
     """BROADCAST_TO CONCATENATION FILL GATHER PACK SLICE SPLIT SPLIT_V STRIDED_SLICE TILE

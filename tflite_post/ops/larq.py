@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from tflite_post.analysis.operands import reach, window_count
-from tflite_post.analysis.ranges import REAL_BOUNDS
 from tflite_post.format.custom_options import read_integers
 from tflite_post.ir import CUSTOM, Activation, DType, Op, Padding, Shape
+from tflite_post.ops.activations import REAL_BOUNDS
+from tflite_post.ops.opdef import Shapes, define
+from tflite_post.ops.operands import reach, window_count
 
 QUANTIZE = f"{CUSTOM}LceQuantize"
 DEQUANTIZE = f"{CUSTOM}LceDequantize"
@@ -50,7 +51,7 @@ class Window:
 
 
 class Geometry(Window):
-    """Of a binary convolution."""
+    """The window and the channels of a binary convolution."""
 
     def __init__(self, op: Op) -> None:
         super().__init__(op)
@@ -68,24 +69,24 @@ class Geometry(Window):
         self.bounds = REAL_BOUNDS[Activation(code).name if code in ACTIVATIONS else "NONE"]
 
 
-def _quantize_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+def _quantize_shape(op: Op, shapes: Shapes) -> Shape:
     ((*leading, channels),) = shapes
     return (*leading, words(channels))
 
 
-def _dequantize_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+def _dequantize_shape(op: Op, shapes: Shapes) -> Shape:
     (x,) = shapes
     channels = op.out.stored_shape[-1]  # only the file tells how many there are
     _check_packed(op, x, channels)
     return (*x[:-1], channels)
 
 
-def _max_pool_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+def _max_pool_shape(op: Op, shapes: Shapes) -> Shape:
     (x,) = shapes
     return (x[0], *Window(op).positions(x), x[-1])
 
 
-def _conv_shape(op: Op, shapes: Sequence[Shape]) -> Shape:
+def _conv_shape(op: Op, shapes: Shapes) -> Shape:
     x, geometry = shapes[0], Geometry(op)
     _check_packed(op, x, geometry.channels)
     count, packs = geometry.count, op.out.dtype is DType.INT32
@@ -102,9 +103,7 @@ def _check_packed(op: Op, shape: Shape, channels: int) -> None:
         raise ValueError(f"it does not read {channels} packed channels")
 
 
-SHAPE_RULES = {
-    QUANTIZE: _quantize_shape,
-    DEQUANTIZE: _dequantize_shape,
-    CONV: _conv_shape,
-    MAX_POOL: _max_pool_shape,
-}
+define(QUANTIZE, shape=_quantize_shape, first_optional=1)
+define(DEQUANTIZE, shape=_dequantize_shape, first_optional=1)
+define(CONV, shape=_conv_shape, first_optional=1)
+define(MAX_POOL, shape=_max_pool_shape, first_optional=1)

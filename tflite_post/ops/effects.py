@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis import flex, larq
-from tflite_post.analysis.kinds import IMPURE
 from tflite_post.format.leaves import OP_CODES
 from tflite_post.ir import DType, Op
+from tflite_post.ops.kinds import IMPURE
+from tflite_post.ops.opdef import OPS
 
-_PURE = {*OP_CODES, *flex.SHAPE_RULES, *larq.SHAPE_RULES} - IMPURE
+_PURE = {*OP_CODES, *OPS} - IMPURE
 _HANDLES = (DType.RESOURCE, DType.VARIANT)
 
 
 def is_pure(op: Op) -> bool:
     """Whether an op may be folded, merged, moved or dropped. An unknown one may not."""
-    if op.kind not in _PURE or op.options.graphs or not op.outputs:
-        return False
-    return not touches_state(op)
+    return op.kind in _PURE and bool(op.outputs) and not (op.options.graphs or touches_state(op))
 
 
 def touches_state(op: Op) -> bool:

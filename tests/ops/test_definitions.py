@@ -1,4 +1,4 @@
-"""The table against the schema, TFLite Micro, LiteRT and TensorFlow's converter."""
+"""The definitions of ops against the schema, TFLite Micro, LiteRT and TensorFlow's converter."""
 
 import ctypes
 import re
@@ -13,15 +13,16 @@ from ai_edge_litert import schema_py_generated as schema
 from tests import oracle
 from tests.analysis.examples import isolated, on_litert, valid
 from tests.nets import Net
-from tflite_post.analysis.features import holds
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.shapes import SHAPE_RULES
-from tflite_post.analysis.versions import is_overstated, required_version
+from tflite_post.analysis.inference import infer
 from tflite_post.format import read, write
 from tflite_post.format.leaves import default_options
-from tflite_post.ir import DType, Op, Tensor
+from tflite_post.ir import CUSTOM, DType, Op, Tensor
+from tflite_post.ops import OPS, Trait, define, kinds
+from tflite_post.ops.features import holds
+from tflite_post.ops.versions import is_overstated, needed_runtime, required_version
 from tflite_post.targets.micro.kernels import runs_on_micro
 
+BUILTINS = {kind: op for kind, op in OPS.items() if not kind.startswith(CUSTOM)}
 NEED_SCALES = ("RELU", "MUL", "DIV", "PRELU")
 """Their 8-bit and 16-bit kernels take a missing scale as 0, and may agree on nonsense."""
 
@@ -33,7 +34,7 @@ def agree(ours, theirs):
     return (np.abs(ours.ravel().astype(float) - theirs.ravel()) <= step).all()
 
 
-def test_micro_column_holds_exactly_where_micro_gives_the_answer_of_litert():
+def test_micro_conditions_hold_exactly_where_micro_gives_the_answer_of_litert():
     pytest.importorskip("tflite_micro")
     tried = [
         (example, built, answer)
@@ -55,18 +56,19 @@ def test_micro_column_holds_exactly_where_micro_gives_the_answer_of_litert():
 
 
 def test_each_op_that_is_said_to_run_on_micro_has_an_example_that_does():
-    claimed = {kind for kind, (_, _, micro) in ROWS.items() if micro not in ("-", "any")}
+    claimed = {kind for kind, op in OPS.items() if op.micro not in ("", "any")}
     assert claimed == {built.op.kind for _, built, _ in valid() if runs_on_micro(built.op)}
 
 
 def test_each_op_with_a_shape_rule_has_an_example_that_litert_runs():
-    assert SHAPE_RULES.keys() - {built.op.kind for _, built, _ in valid()} == {"DENSIFY"}
+    with_rule = {kind for kind, op in BUILTINS.items() if op.shape}
+    assert with_rule - {built.op.kind for _, built, _ in valid()} == {"DENSIFY"}
 
 
-def test_rows_name_builtin_ops_and_their_tables_of_options():
-    for kind, (table, _, _) in ROWS.items():
+def test_definitions_name_builtin_ops_and_their_tables_of_options():
+    for kind, op in BUILTINS.items():
         assert hasattr(schema.BuiltinOperator, kind)
-        if table != "-":
+        if table := op.options:
             assert hasattr(schema.BuiltinOptions, table) or hasattr(schema.BuiltinOptions2, table)
             assert default_options(table).fields
 
@@ -74,11 +76,11 @@ def test_rows_name_builtin_ops_and_their_tables_of_options():
 def test_conditions_use_only_words_that_can_be_true():
     types = {dtype.label.partition("_")[0] for dtype in DType}
     words = {prefix + name for prefix in ("", "w_", "third_", "out_") for name in types}
-    words |= {"", "?", "-", "sparse", "blockwise"}
+    words |= {"", "?", "sparse", "blockwise"}
     ops = [built.op for _, built, _ in on_litert()]
-    for kind, (table, versions, micro) in ROWS.items():
-        fields = default_options(table).fields if table != "-" else {}
-        conditions = " ".join([micro, *re.findall(r":(\S+)@", versions)])
+    for kind, facts in OPS.items():
+        fields = default_options(facts.options).fields if facts.options else {}
+        conditions = " ".join([facts.micro, *re.findall(r":(\S+)@", facts.versions)])
         for word in set(re.split(r"[ +/!]+", conditions)) - {*words, *fields}:
             assert any(holds(word, op) for op in ops), (kind, word)
 
@@ -96,11 +98,31 @@ def test_litert_loads_each_version_that_can_be_required():
     assert not loads("RELU", 99)
     listed = [
         (kind, int(re.match(r"\d+", entry)[0]))
-        for kind, (_, versions, _) in ROWS.items()
-        for entry in versions.split()
+        for kind, op in OPS.items()
+        for entry in op.versions.split()
         if "?" not in entry
     ]
     assert not [pair for pair in listed if not loads(*pair)]
+
+
+def test_one_entry_gives_an_op_its_shape_versions_and_traits(request):
+    request.addfinalizer(lambda: OPS.pop("TWICE"))
+    define(
+        "TWICE",
+        "2:int8@2.5 1@2.1",
+        Trait.MOVER,
+        data=1,
+        shape=lambda op, shapes: (2, *shapes[1]),
+        late="rank3@2.9",
+        micro="int8",
+    )
+    x = Tensor(DType.INT8, (3, 4, 5))
+    op = Op("TWICE", [Tensor(DType.INT32, ()), x], [x.like()])
+    assert infer(op) is None
+    assert op.out.shape == (2, 3, 4, 5)
+    assert (required_version(op), needed_runtime(op)) == (2, (2, 9, 0))
+    assert runs_on_micro(op)
+    assert kinds.having(Trait.MOVER) == kinds.MOVERS | {"TWICE"}
 
 
 def converter_version(library, model):
