@@ -4,9 +4,9 @@ import sys
 
 import numpy as np
 
-from tflite_post.analysis.versions import required_version
 from tflite_post.format import write
 from tflite_post.ir import DType, Graph, Model, Padding, Quant, Tensor
+from tflite_post.ops.versions import required_version
 from tflite_post.rewrite import emit
 
 random = np.random.default_rng(0)

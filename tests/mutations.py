@@ -11,13 +11,13 @@ import numpy as np
 import tflite_post
 from tests.format import objects
 from tests.random_graphs import random_fitting_case
-from tflite_post.analysis.operator_table import ROWS
+from tflite_post.ops import OPS
 from tflite_post.format import read, write
 from tflite_post.ir import NO_OPTIONS, Buffer, Declared, DType, Quant
 
 _ORIGINALS = 5000
 _MUTANTS_OF_EACH = 20
-_KINDS = list(ROWS)
+_KINDS = sorted(kind for kind, op in OPS.items() if op.versions)
 _INTEGERS = (0, 0, 1, 1, -1, -1, 2, -2, 3, 4, 5, 7, 64, 127, -128, 1 << 15, 2**31 - 1, -(2**31))
 _SIZES = (0, 1, 1, 2, 3, 4, -1, 1000, 1 << 16, 2**31 - 1)
 _FLOATS = (0, -0.0, 1, -1, 0.5, 1e-45, 1e-30, 3e38, -3e38, np.inf, -np.inf, np.nan)

@@ -8,9 +8,9 @@ import numpy as np
 import tflite_post
 from tests import oracle
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.versions import required_version
 from tflite_post.format import write
 from tflite_post.ir import Activation, DType, Graph, Model, Padding, Quant, Signature, Tensor
+from tflite_post.ops.versions import required_version
 from tflite_post.passes.ceiling import Ceiling
 from tflite_post.rewrite.build import as_tensor, emit_many
 from tflite_post.targets.target import _DEVICES

@@ -9,9 +9,9 @@ from flatbuffers import flexbuffers
 import tflite_post
 from tests import oracle
 from tests.nets import Net, pinned_inputs, without_devices
-from tflite_post.analysis.flex import EQUIVALENTS, PREFIX
 from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.ir import Buffer, Declared, DType, Op, Quant, Tensor
+from tflite_post.ops.flex import EQUIVALENTS, PREFIX
 from tflite_post.runtime.flex_kernels import KERNELS
 
 tf = pytest.importorskip("tensorflow")

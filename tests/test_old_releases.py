@@ -10,12 +10,11 @@ import tflite_post
 from tests import oracle
 from tests.analysis.examples import on_litert, weights
 from tests.nets import Net, encoding
-from tflite_post.analysis import features, versions
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.versions import broken_releases, needed_runtime
 from tflite_post.format import read
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import DType
+from tflite_post.ops import OPS, features
+from tflite_post.ops.versions import broken_releases, needed_runtime
 
 IMAGE, FIVE_AXES = (1, 6, 6, 4), (2, 2, 2, 3, 4)
 
@@ -154,12 +153,11 @@ def test_the_releases_that_broke_a_form(build, shape, span):
     assert broken_releases(op) == span
 
 
-def test_each_limit_names_ops_and_words_that_exist():
+def test_each_limit_names_words_that_exist():
     """An unknown word would be taken for an option that is never set."""
-    limits = [(kinds, forms) for kinds, forms, *_ in versions._LATE_FORMS + versions._REGRESSIONS]
+    limits = {f"{op.late} {op.broken}" for op in OPS.values()}
     ops = [built.op for _, built, _ in on_litert()]
-    for kinds, forms in limits:
-        assert set(kinds.split()) <= ROWS.keys()
+    for forms in limits:
         words = set(re.split(r"[ +/!]+", re.sub(r"@\S+", "", forms))) - {"", *features._FACTS}
         for word in words:
             assert any(features.holds(word, op) for op in ops), word

@@ -15,10 +15,10 @@ from typing import Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_typ
 
 import numpy as np
 
-from tflite_post.analysis.versions import Runtime, parse_runtime
 from tflite_post.errors import UsageError, suggest
 from tflite_post.ir import DType, Shape
 from tflite_post.ir.ports import Side
+from tflite_post.ops.versions import Runtime, parse_runtime
 from tflite_post.passes.interface.io_types import IO_TYPES, TypeRequest
 from tflite_post.passes.memory.budget import Budget
 from tflite_post.passes.simplify import RULES

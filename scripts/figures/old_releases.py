@@ -24,8 +24,8 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import tflite_post
 from tests.random_graphs import random_case
-from tflite_post.analysis.effects import is_pure
 from tflite_post.format import read, write
+from tflite_post.ops.effects import is_pure
 from tflite_post.runtime.pieces import excerpt
 
 # This runs on Python 3.7 too. A fork serves the jobs, until a kernel aborts or it is sent None.

@@ -5,8 +5,8 @@ import pytest
 from tests import oracle
 from tests.memory.models import has_plan, micro_outputs, random_model, shrunk
 from tests.nets import Net
-from tflite_post.analysis.versions import required_version
 from tflite_post.ir import Padding
+from tflite_post.ops.versions import required_version
 from tflite_post.passes.memory.layers import as_layer
 from tflite_post.passes.memory.strips import in_strips
 from tflite_post.passes.simplify import RULES

@@ -6,9 +6,9 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tflite_post
-from tflite_post.analysis.kinds import LINEAR, bias_position
 from tflite_post.format import read, write
 from tflite_post.ir import Activation, Padding, Quant, Tensor
+from tflite_post.ops.kinds import LINEAR, bias_position
 from tflite_post.passes.interface.names import strip_names
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 
-from tflite_post.analysis.versions import first_runtime, format_runtime, oldest_runtime
 from tflite_post.errors import ModelError, RequestError
 from tflite_post.format import indexed_metadata, task_metadata
 from tflite_post.format.cursor import UnknownFieldError
 from tflite_post.ir import CUSTOM, Model
+from tflite_post.ops.versions import first_runtime, format_runtime, oldest_runtime
 from tflite_post.passes.interface.descriptions import Descriptions
 
 _RUNTIME_VERSION = "min_runtime_version"

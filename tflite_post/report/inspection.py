@@ -7,18 +7,13 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
 
-from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.islands import float_islands
-from tflite_post.analysis.versions import (
-    format_runtime,
-    is_overstated,
-    needed_runtime,
-    required_version,
-)
 from tflite_post.format import ModelBytes
 from tflite_post.format.archive import member_names
 from tflite_post.ir import Model, Op, Tensor
 from tflite_post.ir.ports import SIDES
+from tflite_post.ops.cost import multiply_accumulates
+from tflite_post.ops.versions import format_runtime, is_overstated, needed_runtime, required_version
 from tflite_post.passes.interface.static_shapes import sized_by_data
 from tflite_post.passes.legalize.legalizer import DATA_SIZED, form_of
 from tflite_post.report.base import BaseReport, finite

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tflite_post.analysis.inference import infer
-from tflite_post.analysis.kinds import data_position
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.quantization import to_real
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import NO_OPTIONS, Array, DType, Op, Options, Shape, Tensor
+from tflite_post.ops import definition
+from tflite_post.ops.kinds import data_position
+from tflite_post.ops.quantization import to_real
 from tflite_post.rewrite.guards import known, require
 
 Operand: TypeAlias = "Tensor | Array | Sequence[int] | Sequence[Sequence[int]] | int | None"
@@ -27,8 +27,8 @@ def as_tensor(operand: Operand) -> Tensor | None:
 
 
 def options_for(kind: str, **fields: Any) -> Options:
-    table = ROWS[kind][0]
-    return (NO_OPTIONS if table == "-" else default_options(table)).replace(**fields)
+    table = definition(kind).options
+    return (default_options(table) if table else NO_OPTIONS).replace(**fields)
 
 
 def emit(

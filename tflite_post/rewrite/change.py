@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.kinds import COPIES
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op, Shape, Tensor
+from tflite_post.ops.kinds import COPIES
 from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.rule import Proposal
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes, refresh
-from tflite_post.analysis.kinds import COPIES
 from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.ops.kinds import COPIES
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.guards import DeclinedError, require
 from tflite_post.rewrite.pattern import Matcher

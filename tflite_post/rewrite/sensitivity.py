@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from tflite_post.ir import DType, Model, Op, Tensor
 
 _ROUNDING = ("CEIL", "FLOOR", "FLOOR_DIV", "FLOOR_MOD", "ROUND")
+_LOOPS = ("WHILE", "STABLEHLO_WHILE")
 
 
 class Sensitivity:
@@ -22,7 +23,7 @@ class Sensitivity:
                 self._link(op.outputs, assigned)
             results = [tensor for callee in op.options.graphs for tensor in callee.outputs]
             for callee in op.options.graphs:
-                self._link(callee.inputs, [*op.operands, *(results if "WHILE" in op.kind else ())])
+                self._link(callee.inputs, [*op.operands, *(results if op.kind in _LOOPS else ())])
                 self._link(op.outputs, callee.outputs)
         self.mark(tensor for op in model.ops() if _quantizes(op) for tensor in op.operands)
 

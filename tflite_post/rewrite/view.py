@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import ClassVar, TypeVar
 
-from tflite_post.analysis.kinds import data_position
 from tflite_post.ir import Op, Tensor
+from tflite_post.ops.kinds import data_position
 
 V = TypeVar("V", bound="View")
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tflite_post.analysis.flex import PREFIX
-from tflite_post.analysis.operands import axis_of
 from tflite_post.format.custom_options import read_attributes
 from tflite_post.ir import Array, Op
+from tflite_post.ops.flex import PREFIX
+from tflite_post.ops.operands import axis_of
 
 Attributes = Mapping[str, Any]
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tflite_post.analysis import larq
-from tflite_post.analysis.operands import same_padding
-from tflite_post.analysis.quantization import to_stored
 from tflite_post.ir import Array, DType, Op, Padding
+from tflite_post.ops import larq
+from tflite_post.ops.operands import same_padding
+from tflite_post.ops.quantization import to_stored
 
 
 def pack(bits: Array) -> Array:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tflite_post.analysis.effects import is_pure
 from tflite_post.format import ModelBytes, read, write
 from tflite_post.ir import Array, Graph, Model, Op, Tensor
+from tflite_post.ops.effects import is_pure
 from tflite_post.runtime import flex_kernels, larq_kernels
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Engine, Kernels

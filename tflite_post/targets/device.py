@@ -8,10 +8,10 @@ from copy import copy
 from enum import IntEnum
 from typing import NamedTuple
 
-from tflite_post.analysis import flex
-from tflite_post.analysis.features import holds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op
+from tflite_post.ops import flex
+from tflite_post.ops.features import holds
 
 
 class Severity(IntEnum):
@@ -28,7 +28,7 @@ _VERBS = {FALLBACK: "does not accelerate", REFUSED: "refuses", WRONG: "miscomput
 
 
 class Limit(NamedTuple):
-    """A form that a device handles badly. A `condition` in words is one of `analysis.features`."""
+    """A form that a device handles badly. A `condition` in words is one of `ops.features`."""
 
     severity: Severity
     kinds: str | frozenset[str]

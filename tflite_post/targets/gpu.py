@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterator
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import ints
 from tflite_post.analysis.weights import is_weight
 from tflite_post.format.leaves import OP_CODES
 from tflite_post.ir import DType, Graph, Op, Shape, Tensor
+from tflite_post.ops import kinds
+from tflite_post.ops.operands import ints
 from tflite_post.targets.device import FALLBACK, REFUSED, WRONG, Device, GraphLimit, Limit
 
 _EVERY_KIND = frozenset(OP_CODES)

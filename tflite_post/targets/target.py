@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
-from tflite_post.analysis.kinds import BINARY, data_position
-from tflite_post.analysis.versions import (
+from tflite_post.ir import Graph, Model, Op
+from tflite_post.ops.kinds import BINARY, data_position
+from tflite_post.ops.versions import (
     Runtime,
     broken_releases,
     format_runtime,
@@ -14,7 +15,6 @@ from tflite_post.analysis.versions import (
     oldest_runtime,
     required_version,
 )
-from tflite_post.ir import Graph, Model, Op
 from tflite_post.targets.cpu import BUILTIN_KERNELS, XNNPACK
 from tflite_post.targets.device import Device
 from tflite_post.targets.gpu import ACCELERATOR, CLASSIC_DELEGATE, OPENGL

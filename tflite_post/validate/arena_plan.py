@@ -12,10 +12,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from tflite_post.analysis.kinds import ELEMENTWISE
-from tflite_post.analysis.operands import ints
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ops.kinds import ELEMENTWISE
+from tflite_post.ops.operands import ints
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.noise import Noise

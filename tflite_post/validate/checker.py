@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tflite_post.analysis.cost import multiply_accumulates
-from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.inference import analyze, arguments
 from tflite_post.format import load, read
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
+from tflite_post.ops.cost import multiply_accumulates
+from tflite_post.ops.effects import is_pure
 from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine, Kernels, has_micro
 from tflite_post.validate import judgement

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.quantization import to_real
 from tflite_post.analysis.weights import is_weight, unpacks
 from tflite_post.ir import Array, Op, Shape, Tensor, is_static
+from tflite_post.ops import kinds
+from tflite_post.ops.quantization import to_real
 from tflite_post.rewrite import Fidelity
 from tflite_post.validate.differences import Differences, Stretch, cone
 from tflite_post.validate.measure import measure

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 
-from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.weights import unpacks
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ops.effects import is_pure
 from tflite_post.rewrite import Fidelity
 from tflite_post.validate.pairing import Pair, content
 from tflite_post.validate.verdict import Gap, Suspect

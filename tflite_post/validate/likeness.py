@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from tflite_post.analysis.effects import is_pure
-from tflite_post.analysis.kinds import LINEAR
 from tflite_post.analysis.weights import is_weight, unpacks
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ops.effects import is_pure
+from tflite_post.ops.kinds import LINEAR
 from tflite_post.validate.pairing import Pair, content
 
 Matches = Iterable[tuple[Op, Op]]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.versions import first_runtime, required_version
 from tflite_post.ir import DType, Graph, Op, Shape, Tensor
+from tflite_post.ops import kinds
+from tflite_post.ops.versions import first_runtime, required_version
 
 _BIAS_SCALE_TOLERANCE = 1e-3
 

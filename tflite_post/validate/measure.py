@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.quantization import is_per_tensor, real_range, to_real, to_stored
 from tflite_post.ir import Array, Tensor
+from tflite_post.ops.quantization import is_per_tensor, real_range, to_real, to_stored
 from tflite_post.validate.verdict import Gap
 
 _MASK = -1e8  # what a model adds to hide an element from a softmax is at most this

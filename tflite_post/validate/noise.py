@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.ir import Array, DType, Op, Shape, Tensor, is_static
+from tflite_post.ops.quantization import is_per_tensor, real_range
 
 MAX_BYTES = 1 << 32
 _TEXT = (b"the quick brown fox", b"jumps", b"over 13 lazy dogs, twice")

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from tflite_post.analysis.cost import multiply_accumulates
-from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.inference import analyze
-from tflite_post.analysis.quantization import to_real
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, Op, Tensor
+from tflite_post.ops.cost import multiply_accumulates
+from tflite_post.ops.effects import is_pure
+from tflite_post.ops.quantization import to_real
 from tflite_post.runtime.pieces import excerpt
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels

@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
-from tflite_post.analysis.quantization import to_stored
 from tflite_post.errors import UsageError
 from tflite_post.ir import Array, DType, Graph, Model, Tensor
+from tflite_post.ops.quantization import to_stored
 
 
 @runtime_checkable

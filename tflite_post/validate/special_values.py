@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tflite_post.analysis import kinds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Array, Graph, Op, Tensor
+from tflite_post.ops import kinds
 from tflite_post.runtime.pieces import Pieces
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.measure import measure

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Array, Graph, Op, Tensor
+from tflite_post.ops.effects import is_pure
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.quantization import to_real
 from tflite_post.ir import Array, Tensor
+from tflite_post.ops.quantization import to_real
 from tflite_post.rewrite import Fidelity
 from tflite_post.validate.tolerance import RELATIVE_TOLERANCE
 

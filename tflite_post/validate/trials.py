@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from tflite_post.analysis.cost import multiply_accumulates
-from tflite_post.analysis.effects import touches_state
 from tflite_post.ir import Array, Tensor, is_static
+from tflite_post.ops.cost import multiply_accumulates
+from tflite_post.ops.effects import touches_state
 from tflite_post.validate.differences import Differences
 from tflite_post.validate.measure import as_held_by, coarser
 from tflite_post.validate.noise import Noise

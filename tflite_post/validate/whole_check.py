@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from tflite_post.analysis.effects import touches_state
-from tflite_post.analysis.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.errors import UsageError
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, Graph, Shape, Tensor
+from tflite_post.ops.effects import touches_state
+from tflite_post.ops.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.runtime.pieces import FAILED_OP
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from tflite_post.analysis import kinds as families
-from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
 from tflite_post.ir import Array, DType, Tensor
+from tflite_post.ops import kinds as families
+from tflite_post.ops.activations import Interval, fused_activation, stored_bounds, type_range
 from tflite_post.rewrite import View, constant_value
 
 _ONE, _ZERO = np.ones(()), np.zeros(())

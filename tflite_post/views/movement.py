@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar
 
-from tflite_post.analysis import kinds as families
-from tflite_post.analysis.operands import ints, slice_index
 from tflite_post.ir import Op, Shape, is_static
+from tflite_post.ops import kinds as families
+from tflite_post.ops.operands import ints, slice_index
 from tflite_post.rewrite import Trail, View
 
 _TO_THE_END = 2**31 - 1  # how converters spell an open bound

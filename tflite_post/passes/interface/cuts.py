@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from tflite_post.analysis.effects import touches_state
 from tflite_post.analysis.weights import is_weight
 from tflite_post.errors import RequestError, suggest
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.ir.ports import SIDES, Side, called_graphs, ends, keyed
+from tflite_post.ops.effects import touches_state
 from tflite_post.passes.interface.static_shapes import redeclare
 
 _MAX_NAMED = 6

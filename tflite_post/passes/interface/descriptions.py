@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tflite_post.analysis.quantization import is_per_tensor, real_range, to_real, to_stored
 from tflite_post.format.task_metadata import NAME, Table, TaskMetadata
 from tflite_post.ir import Array, DType, Model, Tensor
 from tflite_post.ir.ports import SIDES, Side, ends
+from tflite_post.ops.quantization import is_per_tensor, real_range, to_real, to_stored
 from tflite_post.views import Affine
 
 

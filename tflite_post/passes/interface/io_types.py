@@ -15,10 +15,10 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from tflite_post.analysis.versions import required_version
 from tflite_post.errors import RequestError
 from tflite_post.ir import DType, Graph, Model, Op, Quant, Tensor, TensorExtras, is_static
 from tflite_post.ir.ports import SIDES, Port, Side, named, ports
+from tflite_post.ops.versions import required_version
 from tflite_post.targets.micro.kernels import runs_on_micro
 
 IO_TYPES = (DType.FLOAT32, DType.INT8, DType.UINT8, DType.INT16)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis import larq
 from tflite_post.errors import RequestError
 from tflite_post.ir import DType, Model, Op
 from tflite_post.ir.ports import Port, ports
+from tflite_post.ops import larq
 from tflite_post.passes.metadata import frozen_reason
 
 _OPTION = "--strip-lce-dequantize"

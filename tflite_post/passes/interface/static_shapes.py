@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Mapping
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes, infer
-from tflite_post.analysis.kinds import kinds
 from tflite_post.errors import RequestError
 from tflite_post.ir import Declared, Graph, Model, Op, Shape, Tensor, is_static
 from tflite_post.ir.ports import Port, named, ports
+from tflite_post.ops.kinds import kinds
 
 _MAX_NAMED = 5
 _CUT_FIRST = "Cut first, and pin the shape in a second run."

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tflite_post.analysis.inference import infer
 from tflite_post.analysis.resizing import resizable_inputs
-from tflite_post.analysis.versions import is_overstated, required_version
 from tflite_post.errors import RequestError
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
+from tflite_post.ops.versions import is_overstated, required_version
 from tflite_post.passes.interface.static_shapes import StaticShapes, sized_by_data
 from tflite_post.passes.legalize import vendor_lowerings  # noqa: F401
 from tflite_post.passes.legalize.lowerings import (

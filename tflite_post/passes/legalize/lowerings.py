@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.features import MICRO_MAX_INPUTS, holds
-from tflite_post.analysis.operands import ints
-from tflite_post.analysis.quantization import to_real, to_stored
-from tflite_post.analysis.ranges import Interval, fused_activation, stored_bounds, type_range
 from tflite_post.ir import Activation, Array, DType, Op, Quant, Tensor, is_static
+from tflite_post.ops import kinds
+from tflite_post.ops.activations import Interval, fused_activation, stored_bounds, type_range
+from tflite_post.ops.features import MICRO_MAX_INPUTS, holds
+from tflite_post.ops.operands import ints
+from tflite_post.ops.quantization import to_real, to_stored
 from tflite_post.passes.simplify.weights import channel_norms, new_bias, real_bias
 from tflite_post.rewrite import Fidelity, constant_value, emit, redo, require, reshape
 from tflite_post.rewrite.build import can_spell, emit_many

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import ints, same_padding
 from tflite_post.ir import DType, Op, Padding, Tensor, is_static
+from tflite_post.ops import kinds
+from tflite_post.ops.operands import ints, same_padding
 from tflite_post.rewrite import emit, redo
 from tflite_post.targets.micro.kernels import is_uneven, reads_decoded_weights
 from tflite_post.views import Convolution, Pad, Reduction, Slice

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from flatbuffers import flexbuffers
 
-from tflite_post.analysis.cost import elements
 from tflite_post.ir import CUSTOM, DType, Graph, Op, Tensor
+from tflite_post.ops.cost import elements
 
 ALIGNMENT = 16
 _CELL_STATE = 19  # among an LSTM's inputs

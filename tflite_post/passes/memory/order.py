@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import NamedTuple
 
-from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ops.effects import is_pure
 from tflite_post.passes.memory.lifetimes import arena_bytes, scratch_bytes
 
 _WIDEST_BEAM = 48

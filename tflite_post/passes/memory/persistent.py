@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from tflite_post.analysis.cost import elements
-from tflite_post.analysis.kinds import LINEAR
 from tflite_post.ir import DType, Graph, Op, Tensor
+from tflite_post.ops.cost import elements
+from tflite_post.ops.kinds import LINEAR
 from tflite_post.passes.memory.lifetimes import (
     ALIGNMENT,
     aligned,

@@ -8,11 +8,11 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.analysis.versions import required_version
 from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
 from tflite_post.ir import Model, Op, Tensor
+from tflite_post.ops.cost import multiply_accumulates
+from tflite_post.ops.versions import required_version
 from tflite_post.passes.memory import placement
 from tflite_post.passes.memory.lifetimes import profile
 from tflite_post.passes.memory.order import leanest_order

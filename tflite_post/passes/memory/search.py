@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.ir import Array, Graph, Op, Tensor
+from tflite_post.ops.cost import multiply_accumulates
 from tflite_post.passes.memory.layers import Layer, Rows, as_layer, height_of
 from tflite_post.passes.memory.lifetimes import arena_bytes, lifetimes, profile, scratch_bytes
 from tflite_post.passes.memory.persistent import TENSOR, op_bytes

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.operands import ints
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.ops import kinds
+from tflite_post.ops.operands import ints
 from tflite_post.passes.memory.lifetimes import ALIGNMENT, Life
 
 Owner = Tensor | Op

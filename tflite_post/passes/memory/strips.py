@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from tflite_post.analysis.features import MICRO_MAX_INPUTS
 from tflite_post.ir import Op, Tensor
+from tflite_post.ops.features import MICRO_MAX_INPUTS
 from tflite_post.passes.memory.layers import ROW_AXIS, Layer, Rows, height_of
 from tflite_post.rewrite import emit
 from tflite_post.rewrite.build import options_for

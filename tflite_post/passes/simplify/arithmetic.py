@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis import kinds as families
-from tflite_post.analysis.ranges import honours_activation
 from tflite_post.ir import Activation, Array, DType, Tensor, is_static
+from tflite_post.ops import kinds as families
+from tflite_post.ops.activations import honours_activation
 from tflite_post.passes.simplify.precision import (
     as_float32,
     require_no_cancellation,

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis.ranges import holds_exactly, type_range, value_range
+from tflite_post.analysis.ranges import holds_exactly, value_range
 from tflite_post.ir import DType, Tensor
+from tflite_post.ops.activations import type_range
 from tflite_post.rewrite import Fidelity, View, redo, require, rule
 
 

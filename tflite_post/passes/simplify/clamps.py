@@ -6,16 +6,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tflite_post.analysis import kinds as families
-from tflite_post.analysis.ranges import (
+from tflite_post.analysis.ranges import value_range
+from tflite_post.ir import Activation, DType, Tensor
+from tflite_post.ops import kinds as families
+from tflite_post.ops.activations import (
     REAL_BOUNDS,
     Interval,
     honours_activation,
     stored_bounds,
     type_range,
-    value_range,
 )
-from tflite_post.ir import Activation, DType, Tensor
 from tflite_post.rewrite import (
     Fidelity,
     Trail,

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tflite_post.analysis.arithmetic import REARRANGING, rearrange
-from tflite_post.analysis.kinds import data_position
-from tflite_post.analysis.operands import ints
-from tflite_post.analysis.quantization import to_stored
 from tflite_post.analysis.ranges import value_range
 from tflite_post.analysis.weights import unpacks
 from tflite_post.ir import Array, DType, Graph, Op, Tensor, is_static
+from tflite_post.ops.arithmetic import REARRANGING, rearrange
+from tflite_post.ops.kinds import data_position
+from tflite_post.ops.operands import ints
+from tflite_post.ops.quantization import to_stored
 from tflite_post.rewrite import (
     DeclinedError,
     Fidelity,

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tflite_post.analysis.arithmetic import REARRANGING, shape_arithmetic
-from tflite_post.analysis.operands import entries, ints, reach, same_padding
 from tflite_post.ir import Array, Op, Padding, Shape, Tensor
+from tflite_post.ops.arithmetic import REARRANGING, shape_arithmetic
+from tflite_post.ops.operands import entries, ints, reach, same_padding
 from tflite_post.rewrite import (
     Fidelity,
     Proposal,

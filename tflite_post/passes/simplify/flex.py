@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tflite_post.analysis import flex, kinds
-from tflite_post.analysis.operands import ints, partial_index
-from tflite_post.analysis.ranges import Interval
 from tflite_post.ir import DType, Graph, Op, Tensor, is_static
+from tflite_post.ops import flex, kinds
+from tflite_post.ops.activations import Interval
+from tflite_post.ops.operands import ints, partial_index
 from tflite_post.passes.simplify.formulas import is_close, made_by, polynomial
 from tflite_post.passes.simplify.spelled_out import Product, gates
 from tflite_post.rewrite import (

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.ir import Activation, Array, DType, Tensor
+from tflite_post.ops.quantization import is_per_tensor, real_range
 from tflite_post.passes.simplify.channels import carried, compact, per_channel, reshaped
 from tflite_post.passes.simplify.precision import require_no_cancellation, require_no_overflow
 from tflite_post.passes.simplify.saturation import merged_activation

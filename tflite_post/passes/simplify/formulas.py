@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tflite_post.analysis.ranges import REAL_BOUNDS, Interval
 from tflite_post.ir import Array, DType, Op, Tensor
+from tflite_post.ops.activations import REAL_BOUNDS, Interval
 from tflite_post.rewrite import constant_value
 from tflite_post.views import Affine, Binary, Clamp, keeps_shape, uniform
 

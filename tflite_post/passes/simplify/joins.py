@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from itertools import accumulate, pairwise
 from typing import ClassVar, NamedTuple
 
-from tflite_post.analysis.operands import ints
 from tflite_post.ir import DType, Graph, Op, Tensor
+from tflite_post.ops.operands import ints
 from tflite_post.rewrite import (
     DeclinedError,
     Fidelity,

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tflite_post.analysis import larq
-from tflite_post.analysis.quantization import to_stored
-from tflite_post.analysis.ranges import REAL_BOUNDS
 from tflite_post.format.custom_options import write_integers
 from tflite_post.ir import Array, DType, Op, Tensor
+from tflite_post.ops import larq
+from tflite_post.ops.activations import REAL_BOUNDS
+from tflite_post.ops.quantization import to_stored
 from tflite_post.passes.simplify.channels import carried, per_channel
 from tflite_post.passes.simplify.precision import as_float32
 from tflite_post.rewrite import (

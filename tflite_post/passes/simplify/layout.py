@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 
-from tflite_post.analysis import kinds
-from tflite_post.analysis.cost import elements
 from tflite_post.ir import DType, Graph, Op, Tensor
+from tflite_post.ops import kinds
+from tflite_post.ops.cost import elements
 from tflite_post.passes.simplify.axes import can_permute, data_inputs, permuted
 from tflite_post.passes.simplify.transposes import transposed
 from tflite_post.rewrite import (

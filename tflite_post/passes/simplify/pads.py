@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_post.analysis.operands import same_padding
 from tflite_post.analysis.ranges import value_range
 from tflite_post.ir import Op, Padding, Shape, Tensor
+from tflite_post.ops.operands import same_padding
 from tflite_post.rewrite import Fidelity, View, redo, require, require_unshared, reshape, rule
 from tflite_post.views import Convolution, Pad, Reshape
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis import kinds as families
-from tflite_post.analysis.quantization import is_per_tensor, is_same_grid
 from tflite_post.ir import Activation, DType, Tensor
+from tflite_post.ops import kinds as families
+from tflite_post.ops.quantization import is_per_tensor, is_same_grid
 from tflite_post.passes.simplify.saturation import merged_activation
 from tflite_post.rewrite import (
     Fidelity,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis import kinds as families
 from tflite_post.ir import Activation, Shape, Tensor
+from tflite_post.ops import kinds as families
 from tflite_post.passes.simplify.pads import pad_after
 from tflite_post.passes.simplify.quantization import Requantize, Rescaler
 from tflite_post.passes.simplify.saturation import merged_activation

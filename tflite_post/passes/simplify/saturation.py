@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.kinds import RELUS
-from tflite_post.analysis.quantization import is_per_tensor, real_range
-from tflite_post.analysis.ranges import REAL_BOUNDS
 from tflite_post.ir import Activation, Array, Tensor, only_reader
+from tflite_post.ops.activations import REAL_BOUNDS
+from tflite_post.ops.kinds import RELUS
+from tflite_post.ops.quantization import is_per_tensor, real_range
 from tflite_post.rewrite import known, require
 from tflite_post.rewrite.trail import MAX_STEPS
 from tflite_post.views import Activated, Affine, Reshape, Transpose

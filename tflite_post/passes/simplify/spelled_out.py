@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tflite_post.analysis.ranges import Interval
 from tflite_post.ir import Array, Op, Tensor
+from tflite_post.ops.activations import Interval
 from tflite_post.passes.simplify.formulas import (
     HINGED,
     Ramp,
@@ -37,6 +37,7 @@ _GELU_CUBIC = math.sqrt(2 / math.pi) * np.array([0.044715, 0, 1, 0])
 _L2_KERNEL_FLOOR = 1e-6  # the least norm that L2_NORMALIZATION divides by
 _POWERS = {2: "SQUARE", 0.5: "SQRT", -0.5: "RSQRT"}
 _FEW_ULPS = 3e-7
+_GREATER, _LESS = ("GREATER", "GREATER_EQUAL"), ("LESS", "LESS_EQUAL")
 
 
 class Formula(View):
@@ -139,9 +140,9 @@ def fuse_prelu(branches: Branches) -> Tensor | None:
 def fuse_selected_prelu(choice: Choice) -> Tensor | None:
     """select(x > 0, x, alpha * x)  =>  prelu or leaky_relu"""
     condition, chosen, other = choice.op.operands
-    if not (test := Binary.behind(condition)) or not test.op.kind.startswith(("GREATER", "LESS")):
+    if not (test := Binary.behind(condition)) or test.op.kind not in (*_GREATER, *_LESS):
         return None
-    greater, less = (test.x, test.y) if "GREATER" in test.op.kind else (test.y, test.x)
+    greater, less = (test.x, test.y) if test.op.kind in _GREATER else (test.y, test.x)
     for x, zero, above, below in (greater, less, chosen, other), (less, greater, other, chosen):
         is_sign_test = uniform(constant_value(zero)) == 0 and keeps_shape(x, zero)
         if is_sign_test and above is x and (ends := hinge(below, x)):

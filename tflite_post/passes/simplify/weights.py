@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.quantization import round_away, to_real, to_stored
 from tflite_post.ir import Array, DType, Quant, Tensor
+from tflite_post.ops.quantization import round_away, to_real, to_stored
 from tflite_post.passes.simplify.precision import (
     as_float32,
     require_no_overflow,

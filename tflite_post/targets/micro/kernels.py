@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tflite_post.analysis.features import holds
-from tflite_post.analysis.operands import ints, reach, same_padding
-from tflite_post.analysis.operator_table import ROWS
-from tflite_post.analysis.ranges import fused_activation, stored_bounds, type_range
 from tflite_post.ir import Graph, Op, Padding
+from tflite_post.ops import definition
+from tflite_post.ops.activations import fused_activation, stored_bounds, type_range
+from tflite_post.ops.features import holds
+from tflite_post.ops.operands import ints, reach, same_padding
 from tflite_post.targets.device import REFUSED, WRONG, Device, GraphLimit, Limit
 
 DECODE = "TFLM_DECODE"
@@ -26,13 +26,13 @@ MICRO_CUSTOM_OPS = {
 
 def runs_on_micro(op: Op) -> bool:
     """Whether TFLite Micro's reference kernels compute a builtin op as LiteRT does."""
-    conditions = ROWS[op.kind][2].split() if op.kind in ROWS else ()
+    conditions = definition(op.kind).micro.split()
     return any(holds(condition, op) for condition in conditions)
 
 
 def is_known_to_micro(kind: str) -> bool:
     """Whether TFLite Micro has a kernel for a builtin op, in any form."""
-    return kind in ROWS and ROWS[kind][2] != "-"
+    return bool(definition(kind).micro)
 
 
 def _clamps_quantized_result(op: Op) -> bool:
