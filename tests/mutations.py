@@ -11,9 +11,9 @@ import numpy as np
 import tflite_post
 from tests.format import objects
 from tests.random_graphs import random_fitting_case
-from tflite_post.ops import OPS
 from tflite_post.format import read, write
 from tflite_post.ir import NO_OPTIONS, Buffer, Declared, DType, Quant
+from tflite_post.ops import OPS
 
 _ORIGINALS = 5000
 _MUTANTS_OF_EACH = 20
