@@ -6,7 +6,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from tests.format.objects import members
-from tflite_post.format import layouts
+from tests.nets import Net
+from tflite_post import ModelError
+from tflite_post.format import layouts, leaves, read
 from tflite_post.ir import DType
 
 LAYOUTS = [value for value in vars(layouts).values() if isinstance(value, layouts.Layout)]
@@ -31,6 +33,20 @@ def test_a_layout_has_the_slots_of_the_bindings(table, layout):
         if name != "deprecated_tag"
     }
     assert ours == theirs
+
+
+@pytest.mark.parametrize("older", ["our layouts", "the bindings"])
+def test_an_option_is_refused_unless_both_layouts_and_bindings_know_it(older, monkeypatch):
+    net = Net()
+    content = net.bytes(net.softmax(net.x, beta=2.0))
+    assert next(read(content).ops()).options["beta"] == 2
+    monkeypatch.setattr(leaves, "_layout", leaves._layout.__wrapped__)  # past the cache
+    if older == "our layouts":
+        monkeypatch.delitem(leaves.FIELDS, "SoftmaxOptions")
+    else:
+        monkeypatch.setattr(leaves, "_field_names", lambda table: {})
+    with pytest.raises(ModelError, match="a field of SoftmaxOptions"):
+        read(content)
 
 
 def test_enums_have_the_numbers_of_the_bindings():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from tflite_post.format.cursor import Cursor, UnknownFieldError
 from tflite_post.format.layouts import Layout
+from tflite_post.format.schema_fields import FIELDS
 from tflite_post.ir import Graph, Options
 
 with warnings.catch_warnings():
@@ -43,37 +44,13 @@ def _field_names(table: str) -> dict[str, str]:
     return {name: re.sub("([A-Z])", r"_\1", name).lower() for name in attributes}
 
 
-class _Echo:
-    """Stands in for a builder, and notes the last call that the bindings made to it."""
-
-    def __getattr__(self, method: str) -> Callable[..., None]:
-        return lambda *arguments: setattr(self, "call", (method, *arguments))
-
-
-def _builder_call(function: str, *arguments: int) -> Any:
-    getattr(schema, function)(echo := _Echo(), *arguments)
-    return echo.call
-
-
 @cache
-def describe(table: str) -> tuple[Layout, dict[int, int]]:
-    """A table's layout as the bindings have it, and the element width of each vector by slot."""
-    _, count = _builder_call(f"{table}Start")
-    fields: list[tuple[str, tuple[str, int] | None]]
-    fields = [(f"deprecated_{slot}", ("B", 0)) for slot in range(count)]
-    widths = {}
-    for name, field in _field_names(table).items():
-        name = name[0].upper() + name[1:]
-        method, slot, _, default = _builder_call(f"{table}Add{name}", 0)
-        kind = method.removeprefix("Prepend").removesuffix("Slot")
-        if kind == "UOffsetTRelative":
-            fields[slot] = (field, None)
-        else:
-            code = getattr(flatbuffers.number_types, f"{kind}Flags").packer_type.format[-1]
-            fields[slot] = (field, (code, default))
-        if hasattr(schema, start := f"{table}Start{name}Vector"):
-            widths[slot] = _builder_call(start, 0)[1]
-    return Layout(table, **dict(fields)), widths
+def _layout(table: str) -> Layout:
+    """With only the fields that both we and the installed bindings know. Others are refused."""
+    fields, known = FIELDS.get(table, "").split(), _field_names(table).values()
+    while fields and re.split(r"\W", fields[-1])[0] not in known:  # new fields come last
+        fields.pop()
+    return Layout(table, " ".join(fields))
 
 
 @cache
@@ -100,7 +77,7 @@ def pack_options(options: Options, numbers: Mapping[Graph, int]) -> bytes:
 
 
 class LeafReader:
-    """The bindings check no bounds and skip unknown fields, so the cursor goes first."""
+    """The bindings check no bounds and skip unknown fields, so the cursor checks first."""
 
     def __init__(self, cursor: Cursor, graphs: Sequence[Graph]) -> None:
         self._cursor = cursor
@@ -110,7 +87,7 @@ class LeafReader:
 
     def _visit(self, table: str, at: int) -> None:
         """Check a table and all that it points at."""
-        cursor, (layout, widths) = self._cursor, describe(table)
+        cursor, layout = self._cursor, _layout(table)
         fields = cursor.table(at, layout)
         for slot, target in enumerate(fields):
             if not (target and layout.is_ref[slot]):
@@ -123,8 +100,8 @@ class LeafReader:
                     raise UnknownFieldError("a kind of sparse index")
                 if fields[slot - 1]:
                     self._visit(_SPARSE_VECTORS[fields[slot - 1]], target)
-            elif slot in widths:
-                cursor.vector(target, widths[slot])
+            elif layout.widths[slot]:
+                cursor.vector(target, layout.widths[slot])
             else:
                 cursor.text(target)
 
@@ -142,7 +119,7 @@ class LeafReader:
         table = _UNIONS[union].get(member)
         if table is None:
             raise UnknownFieldError("a kind of operator options")
-        key = (table, *self._cursor.table(at, describe(table)[0]))
+        key = (table, *self._cursor.table(at, _layout(table)))
         if key not in self._options:
             self._options[key] = self._decode(table, at)
         return self._options[key]
