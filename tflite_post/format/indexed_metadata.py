@@ -16,7 +16,7 @@ COMPRESSION = "COMPRESSION_METADATA"
 _EDGES_VERSION = 1
 
 
-class _Misfit(Buffer):
+class _Invalid(Buffer):
     """A payload that runtimes reject or ignore. Renumbered, it would start to mislead them."""
 
 
@@ -27,7 +27,7 @@ def lift(model: Model, tensors: Sequence[Sequence[Tensor]]) -> None:
     if edges := model.get_metadata(CONTROL_EDGES):
         fits[CONTROL_EDGES] = _lift_edges(edges, model.graphs)
     model.metadata = [
-        (name, _Misfit(payload.view) if payload and not fits.get(name, True) else payload)
+        (name, _Invalid(payload.view) if payload and not fits.get(name, True) else payload)
         for name, payload in model.metadata
     ]
 
@@ -81,7 +81,7 @@ def lowered(model: Model, tensors: Sequence[Sequence[Tensor]]) -> list[tuple[str
             numbers += [2 * index[op] for edge in graph.control_edges for op in edge]
         fresh[CONTROL_EDGES] = Buffer(bytes(_encode(numbers)))
     return [
-        (name, payload if isinstance(payload, _Misfit) else fresh.get(name, payload))
+        (name, payload if isinstance(payload, _Invalid) else fresh.get(name, payload))
         for name, payload in model.metadata
     ]
 

@@ -10,17 +10,10 @@ the versions follow from the entry. The tests then ask for a case in `tests/anal
 with which they check the entry against both interpreters and the converter.
 """
 
-from tflite_post.ops import (  # noqa: F401 (each defines its ops)
-    control,
-    creation,
-    elementwise,
-    flex,
-    larq,
-    linear,
-    movement,
-    recurrent,
-    reductions,
-)
+# Importing a family defines its ops.
+# ruff: noqa: F401, I001
+from tflite_post.ops import control, creation, elementwise, flex, larq
+from tflite_post.ops import linear, movement, recurrent, reductions
 from tflite_post.ops.opdef import OPS, Trait, define, definition
 
 __all__ = ["OPS", "Trait", "define", "definition"]

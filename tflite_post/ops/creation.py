@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import Shapes, Trait, define
-from tflite_post.ops.operands import (
-    ints,
-    sizes,
-)
-from tflite_post.ops.shapes import (
-    insert_axis,
-    size_from,
-    sized_by,
-)
+from tflite_post.ops.operands import ints, sizes
+from tflite_post.ops.shapes import insert_axis, size_from, sized_by
 
 
 def _broadcast_args(op: Op, shapes: Shapes) -> Shape:

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import ALL_INPUTS, Shapes, Trait, define, family
-from tflite_post.ops.shapes import (
-    agree,
-    broadcast,
-    like_first,
-    same_shape,
-)
+from tflite_post.ops.shapes import agree, broadcast, like_first, same_shape
 
 
 def _binary(op: Op, shapes: Shapes) -> Shape:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,89 +36,52 @@ _PLAIN = "float32 int8 uint8 int32 int64"
 _ANY = f"{_PLAIN} bool"
 
 
-def _function(kind: str) -> Equivalent:
-    return Equivalent(kind, 1, _FLOAT, is_exact=False)
+def _alike(names: str, *facts: Any, **more: Any) -> dict[str, Equivalent]:
+    """Each name is `TensorFlowName:BUILTIN`, or just the first where they are spelled alike."""
+    found = {}
+    for name, _, kind in (entry.partition(":") for entry in names.split()):
+        kind = kind or re.sub(r"\B([A-Z])", r"_\1", name).upper()
+        found[PREFIX + name] = Equivalent(kind, *facts, **more)
+    return found
 
 
-def _reduction(kind: str, types: str, is_exact: bool = True) -> Equivalent:
-    return Equivalent(kind, 2, types, indexes=[1], is_exact=is_exact)
-
-
-_BY_NAME = {
-    "Abs": Equivalent("ABS", 1, "float32 int32"),
-    "Add": Equivalent("ADD", 2, _NUMBERS, 5),
-    "AddV2": Equivalent("ADD", 2, _NUMBERS, 5),
-    "All": _reduction("REDUCE_ALL", "bool"),
-    "Any": _reduction("REDUCE_ANY", "bool"),
-    "Atan2": Equivalent("ATAN2", 2, _FLOAT, is_exact=False),
-    "BatchMatMulV2": Equivalent("BATCH_MATMUL", 2, _FLOAT, 5, is_exact=False),
-    "BiasAdd": Equivalent("ADD", 2, _NUMBERS, 5),
-    "BroadcastTo": Equivalent("BROADCAST_TO", 2, _ANY, indexes=[1]),
-    "Cast": Equivalent("CAST", 1, "float32 uint8 int32 int64 bool"),
-    "Ceil": Equivalent("CEIL", 1, _FLOAT),
-    "ConcatV2": Equivalent("CONCATENATION", None, _PLAIN),
-    "Cos": _function("COS"),
-    "Cumsum": Equivalent("CUMSUM", 2, "int32 int64", indexes=[1]),
-    "Div": Equivalent("DIV", 2, "float32 int32", 5),
-    "Elu": _function("ELU"),
-    "Equal": Equivalent("EQUAL", 2, _NUMBERS, 4),
-    "Exp": _function("EXP"),
-    "ExpandDims": Equivalent("EXPAND_DIMS", 2, _ANY, indexes=[1]),
-    "Floor": Equivalent("FLOOR", 1, _FLOAT),
-    "FloorDiv": Equivalent("FLOOR_DIV", 2, "int32", 4),
-    "FloorMod": Equivalent("FLOOR_MOD", 2, "int32 int64", 4),
-    "Gather": Equivalent("GATHER", 2, _PLAIN),
-    "GatherV2": Equivalent("GATHER", 3, _PLAIN),
-    "Greater": Equivalent("GREATER", 2, _NUMBERS, 4),
-    "GreaterEqual": Equivalent("GREATER_EQUAL", 2, _NUMBERS, 4),
-    "LeakyRelu": Equivalent("LEAKY_RELU", 1, _FLOAT),
-    "Less": Equivalent("LESS", 2, _NUMBERS, 4),
-    "LessEqual": Equivalent("LESS_EQUAL", 2, _NUMBERS, 4),
-    "Log": _function("LOG"),
-    "LogSoftmax": _function("LOG_SOFTMAX"),
-    "LogicalAnd": Equivalent("LOGICAL_AND", 2, "bool", 4),
-    "LogicalNot": Equivalent("LOGICAL_NOT", 1, "bool"),
-    "LogicalOr": Equivalent("LOGICAL_OR", 2, "bool", 4),
-    "MatMul": Equivalent("BATCH_MATMUL", 2, _FLOAT, is_exact=False),
-    "Max": _reduction("REDUCE_MAX", _NUMBERS),
-    "Maximum": Equivalent("MAXIMUM", 2, _NUMBERS, 5),
-    "Mean": _reduction("MEAN", _FLOAT, is_exact=False),
-    "Min": _reduction("REDUCE_MIN", _NUMBERS),
-    "Minimum": Equivalent("MINIMUM", 2, _NUMBERS, 5),
-    "Mul": Equivalent("MUL", 2, _NUMBERS, 5),
-    "Neg": Equivalent("NEG", 1, _NUMBERS),
-    "NotEqual": Equivalent("NOT_EQUAL", 2, _NUMBERS, 4),
-    "Pack": Equivalent("PACK", None, _PLAIN),
-    "Pad": Equivalent("PAD", 2, _NUMBERS, 5, [1]),
-    "PadV2": Equivalent("PADV2", 3, _NUMBERS, 5, [1]),
-    "Pow": Equivalent("POW", 2, _FLOAT, 4, is_exact=False),
-    "Prod": _reduction("REDUCE_PROD", _NUMBERS, is_exact=False),
-    "RealDiv": Equivalent("DIV", 2, _FLOAT, 5),
-    "Relu": Equivalent("RELU", 1, _FLOAT),
-    "Relu6": Equivalent("RELU6", 1, _FLOAT),
-    "Reshape": Equivalent("RESHAPE", 2, _ANY, indexes=[1]),
-    "Round": Equivalent("ROUND", 1, _FLOAT),
-    "Rsqrt": _function("RSQRT"),
-    "SelectV2": Equivalent("SELECT_V2", 3, _NUMBERS, 5),
-    "Shape": Equivalent("SHAPE", 1, _ANY),
-    "Sigmoid": _function("LOGISTIC"),
-    "Sign": Equivalent("SIGN", 1, "float32 int32"),
-    "Sin": _function("SIN"),
-    "Slice": Equivalent("SLICE", 3, _PLAIN, 5, [1, 2]),
-    "Softmax": _function("SOFTMAX"),
-    "Sqrt": _function("SQRT"),
-    "Square": Equivalent("SQUARE", 1, _FLOAT),
-    "SquaredDifference": Equivalent("SQUARED_DIFFERENCE", 2, "float32 int32", 4),
-    "Squeeze": Equivalent("SQUEEZE", 1, _ANY),
-    "StridedSlice": Equivalent("STRIDED_SLICE", 4, _PLAIN, 5, [1, 2, 3]),
-    "Sub": Equivalent("SUB", 2, _NUMBERS, 5),
-    "Sum": _reduction("SUM", _NUMBERS, is_exact=False),
-    "Tanh": _function("TANH"),
-    "Tile": Equivalent("TILE", 2, "float32 uint8 int32 int64 bool"),
-    "Transpose": Equivalent("TRANSPOSE", 2, _PLAIN, 6, [1]),
-    "ZerosLike": Equivalent("ZEROS_LIKE", 1, _NUMBERS),
+EQUIVALENTS = {
+    **_alike("Ceil Floor LeakyRelu Relu Relu6 Round Square", 1, _FLOAT),
+    **_alike("Cos Elu Exp Log Rsqrt Sin Sqrt Tanh", 1, _FLOAT, is_exact=False),
+    **_alike("Sigmoid:LOGISTIC Softmax LogSoftmax", 1, _FLOAT, is_exact=False),
+    **_alike("Abs Sign", 1, "float32 int32"),
+    **_alike("Neg ZerosLike", 1, _NUMBERS),
+    **_alike("LogicalNot", 1, "bool"),
+    **_alike("Cast", 1, "float32 uint8 int32 int64 bool"),
+    **_alike("Add AddV2:ADD BiasAdd:ADD Sub Mul Maximum Minimum", 2, _NUMBERS, 5),
+    **_alike("Equal NotEqual Less LessEqual Greater GreaterEqual", 2, _NUMBERS, 4),
+    **_alike("LogicalAnd LogicalOr", 2, "bool", 4),
+    **_alike("Div", 2, "float32 int32", 5),
+    **_alike("RealDiv:DIV", 2, _FLOAT, 5),
+    **_alike("FloorDiv", 2, "int32", 4),
+    **_alike("FloorMod", 2, "int32 int64", 4),
+    **_alike("SquaredDifference", 2, "float32 int32", 4),
+    **_alike("Pow", 2, _FLOAT, 4, is_exact=False),
+    **_alike("Atan2 MatMul:BATCH_MATMUL", 2, _FLOAT, is_exact=False),
+    **_alike("BatchMatMulV2:BATCH_MATMUL", 2, _FLOAT, 5, is_exact=False),
+    **_alike("SelectV2", 3, _NUMBERS, 5),
+    **_alike("All:REDUCE_ALL Any:REDUCE_ANY", 2, "bool", indexes=[1]),
+    **_alike("Max:REDUCE_MAX Min:REDUCE_MIN", 2, _NUMBERS, indexes=[1]),
+    **_alike("Sum Prod:REDUCE_PROD", 2, _NUMBERS, indexes=[1], is_exact=False),
+    **_alike("Mean", 2, _FLOAT, indexes=[1], is_exact=False),
+    **_alike("Cumsum", 2, "int32 int64", indexes=[1]),
+    **_alike("Shape Squeeze", 1, _ANY),
+    **_alike("BroadcastTo ExpandDims Reshape", 2, _ANY, indexes=[1]),
+    **_alike("ConcatV2:CONCATENATION Pack", None, _PLAIN),
+    **_alike("Gather", 2, _PLAIN),
+    **_alike("GatherV2:GATHER", 3, _PLAIN),
+    **_alike("Pad", 2, _NUMBERS, 5, indexes=[1]),
+    **_alike("PadV2:PADV2", 3, _NUMBERS, 5, indexes=[1]),
+    **_alike("Slice", 3, _PLAIN, 5, indexes=[1, 2]),
+    **_alike("StridedSlice", 4, _PLAIN, 5, indexes=[1, 2, 3]),
+    **_alike("Tile", 2, "float32 uint8 int32 int64 bool"),
+    **_alike("Transpose", 2, _PLAIN, 6, indexes=[1]),
 }
-EQUIVALENTS = {PREFIX + name: found for name, found in _BY_NAME.items()}
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _INTEGERS = ("adj_x", "adj_y", "axis", "batch_dims", "exclusive", "keep_dims", "reverse", *_MASKS)

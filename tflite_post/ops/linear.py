@@ -6,18 +6,8 @@ from collections.abc import Sequence
 
 from tflite_post.ir import Op, Shape, is_static
 from tflite_post.ops.opdef import OPS, Shapes, Trait, define, family
-from tflite_post.ops.operands import (
-    reach,
-    sizes,
-    window_count,
-)
-from tflite_post.ops.shapes import (
-    agree,
-    broadcast,
-    product,
-    quotient,
-    unknown_sizes,
-)
+from tflite_post.ops.operands import reach, sizes, window_count
+from tflite_post.ops.shapes import agree, broadcast, product, quotient, unknown_sizes
 
 
 def _windows(op: Op, spatial: Sequence[int], kernel: Sequence[int]) -> list[int]:

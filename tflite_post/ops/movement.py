@@ -7,13 +7,7 @@ from collections.abc import Sequence
 
 from tflite_post.ir import DType, Op, Shape, is_static
 from tflite_post.ops.opdef import ALL_INPUTS, Axes, Shapes, Trait, define, family
-from tflite_post.ops.operands import (
-    Unknown,
-    axis_of,
-    ints,
-    partial_index,
-    sizes,
-)
+from tflite_post.ops.operands import Unknown, axis_of, ints, partial_index, sizes
 from tflite_post.ops.shapes import (
     agree,
     broadcast,

@@ -7,10 +7,7 @@ from functools import partial
 
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import Shapes, family
-from tflite_post.ops.shapes import (
-    quotient,
-    total,
-)
+from tflite_post.ops.shapes import quotient, total
 
 
 def _svdf(op: Op, shapes: Shapes) -> Shape:

@@ -4,16 +4,8 @@ from __future__ import annotations
 
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import Axes, Shapes, Trait, define, family
-from tflite_post.ops.operands import (
-    axis_of,
-    ints,
-)
-from tflite_post.ops.shapes import (
-    like_first,
-    same_shape,
-    size_from,
-    unknown_sizes,
-)
+from tflite_post.ops.operands import axis_of, ints
+from tflite_post.ops.shapes import like_first, same_shape, size_from, unknown_sizes
 
 
 def _reduce(op: Op, shapes: Shapes) -> Shape | None:

@@ -9,11 +9,7 @@ from itertools import zip_longest
 
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import ShapeRule, Shapes
-from tflite_post.ops.operands import (
-    axis_of,
-    ints,
-    sizes,
-)
+from tflite_post.ops.operands import axis_of, ints, sizes
 
 
 @lru_cache(256)

@@ -37,19 +37,15 @@ def format_runtime(runtime: Runtime) -> str:
 
 
 @cache
-def _versions(kind: str) -> list[_Version]:
-    versions = []
-    for entry in definition(kind).versions.split():
-        head, runtime = entry.split("@")
-        number, _, condition = head.partition(":")
-        versions.append(_Version(int(number), condition or "any", parse_runtime(runtime)))
-    return versions
+def _forms(entries: str) -> list[tuple[str, Runtime]]:
+    pairs = (entry.split("@") for entry in entries.split())
+    return [(form, parse_runtime(release)) for form, release in pairs]
 
 
 @cache
-def _late_forms(kind: str) -> list[tuple[str, Runtime]]:
-    entries = (entry.split("@") for entry in definition(kind).late.split())
-    return [(condition, parse_runtime(runtime)) for condition, runtime in entries]
+def _versions(kind: str) -> list[_Version]:
+    entries = ((*form.partition(":"), since) for form, since in _forms(definition(kind).versions))
+    return [_Version(int(number), when or "any", since) for number, _, when, since in entries]
 
 
 def required_version(op: Op) -> int:
@@ -80,7 +76,7 @@ def needed_runtime(op: Op) -> Runtime | None:
     if releases[0] is None:
         return None
     releases += (_LATE_TYPES.get(tensor.dtype) for tensor in (*op.operands, *op.outputs))
-    releases += (since for form, since in _late_forms(op.kind) if holds(form, op))
+    releases += (since for form, since in _forms(definition(op.kind).late) if holds(form, op))
     return max(filter(None, releases))
 
 
