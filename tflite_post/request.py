@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from numbers import Number
 from typing import Any, NamedTuple, TypeVar
 
-from tflite_post.analysis.versions import Runtime, parse_runtime
 from tflite_post.errors import UsageError, suggest
 from tflite_post.ir import DType, Shape
 from tflite_post.ir.ports import Side
+from tflite_post.ops.versions import Runtime, parse_runtime
 from tflite_post.options import ByName, CompareOptions, Names, OptimizeOptions
 from tflite_post.rewrite.cost import Goal
 from tflite_post.rewrite.rule import GraphPass, Rule

@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
-from tflite_post.analysis.quantization import to_real
 from tflite_post.ir import Array, Op, Tensor
+from tflite_post.ops.quantization import to_real
 
 
 def unpacks(op: Op | None) -> TypeGuard[Op]:

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes, refresh
-from tflite_post.analysis.versions import required_version
+from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.diagnostic import Diagnostic
-from tflite_post.ir import Graph, Model, Op, Tensor
+from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.ops.kinds import COPIES
+from tflite_post.ops.versions import required_version
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.cost import CostModel, Goal, Measure
 from tflite_post.rewrite.guards import DeclinedError, require

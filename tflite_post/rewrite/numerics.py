@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tflite_post.analysis.kinds import COPIES
 from tflite_post.analysis.sensitivity import Sensitivity
 from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.ir import DType, Model, Tensor
+from tflite_post.ops.kinds import COPIES
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.guards import require
 from tflite_post.rewrite.rule import Fidelity, Rule

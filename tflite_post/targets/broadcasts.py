@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tflite_post.analysis.kinds import BINARY
 from tflite_post.ir import Op
+from tflite_post.ops.kinds import BINARY
 from tflite_post.targets.target import Requirement, Target
 
 

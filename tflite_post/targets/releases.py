@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_post.analysis.versions import (
+from tflite_post.ir import Model, Op
+from tflite_post.ops.versions import (
     Runtime,
     broken_releases,
     format_runtime,
     needed_runtime,
     oldest_runtime,
 )
-from tflite_post.ir import Model, Op
 from tflite_post.rewrite import DeclinedError
 from tflite_post.targets.micro.kernels import runs_on_micro
 from tflite_post.targets.target import Requirement, Target, describe

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from tflite_post.analysis.inference import declare_new_shapes, infer
-from tflite_post.analysis.versions import required_version
 from tflite_post.ir import Graph, Op, Tensor, is_static
+from tflite_post.ops.versions import required_version
 from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, Refusal, emit, require
 from tflite_post.rewrite.build import can_spell
 from tflite_post.rewrite.pattern import Matcher

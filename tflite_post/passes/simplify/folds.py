@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.analysis.weights import Weight
 from tflite_post.ir import Activation, Array, DType, Tensor
+from tflite_post.ops.quantization import is_per_tensor, real_range
 from tflite_post.passes.simplify.channels import (
     before_moves,
     carried,

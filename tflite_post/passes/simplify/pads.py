@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_post.analysis.operands import same_padding
 from tflite_post.analysis.ranges import value_range
 from tflite_post.ir import Op, Padding, Shape, Tensor
 from tflite_post.rewrite import Fidelity, redo, require, require_unshared, reshape, rule
 from tflite_post.views import Convolution, MaxPool, Pad, Reshape
+from tflite_post.ops.operands import same_padding
+from tflite_post.rewrite import Fidelity, View, redo, require, require_unshared, reshape, rule
+from tflite_post.views import Convolution, Pad, Reshape
 
 Amounts = list[tuple[int, int]]
 _NOT_ZEROS = "it does not fill with zeros"
