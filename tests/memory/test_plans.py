@@ -8,7 +8,7 @@ from tests.memory.models import bottlenecks, micro_outputs, shrunk
 from tests.nets import Net
 from tflite_post.format import read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
-from tflite_post.validate.arena_plan import plan_faults
+from tflite_post.validate.judging.memory_plan import plan_faults
 
 SIZE, FAR = 256, 4096  # the bytes of the input, and an offset clear of all else
 

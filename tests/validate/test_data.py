@@ -7,7 +7,7 @@ from tests.nets import Net
 from tests.validate import models
 from tflite_post import UsageError, compare
 from tflite_post.format import read
-from tflite_post.validate.samples import load_samples, samples_by_graph
+from tflite_post.validate.inputs.samples import load_samples, samples_by_graph
 
 ROWS = np.float32([[1, 2, 3, 0], [4, 3, 2, 1], [0, 1, 0, 0], [-9, 1, 2, 3]])
 

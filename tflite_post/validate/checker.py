@@ -14,22 +14,20 @@ from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine, Kernels, has_micro
-from tflite_post.validate import judgement
-from tflite_post.validate.arena_plan import check_plan
-from tflite_post.validate.differences import Differences, Stretch
+from tflite_post.validate.inputs.samples import samples_by_graph
+from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared
+from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
 from tflite_post.validate.job import Job
-from tflite_post.validate.likeness import guess
-from tflite_post.validate.lint import order_faults
-from tflite_post.validate.matching import by_names
-from tflite_post.validate.noise import Noise
-from tflite_post.validate.pairing import Pair, by_lineage
-from tflite_post.validate.samples import samples_by_graph
-from tflite_post.validate.sizes import OtherSizes, describe, is_declared
-from tflite_post.validate.stretches import Values, run_stretches
-from tflite_post.validate.trials import Feeds, Trials
+from tflite_post.validate.judging.findings import fault_of, judge_stretches, judge_wholes, plainly
+from tflite_post.validate.judging.lint import added_lint, added_overwrites, order_faults
+from tflite_post.validate.judging.memory_plan import check_plan
+from tflite_post.validate.pairing.matching import by_names, guess
+from tflite_post.validate.pairing.pair import Pair, by_lineage
+from tflite_post.validate.pairing.regions import Differences, Stretch
+from tflite_post.validate.running.isolated import Values, run_stretches
+from tflite_post.validate.running.runner import Subject
+from tflite_post.validate.running.side_by_side import WholeCheck
 from tflite_post.validate.verdict import Check, Gap
-from tflite_post.validate.whole import Subject
-from tflite_post.validate.whole_check import WholeCheck
 
 _NO_LINT = "No fault was added in op order, stored shapes, op versions or scales."
 
@@ -92,7 +90,7 @@ class _Checker:
 
     def wrong_guesses(self, found: Sequence[Differences]) -> set[Tensor]:
         def fails(stretch: Stretch) -> bool:
-            return judgement.fault_of(stretch, self.job.limits) is not None
+            return fault_of(stretch, self.job.limits) is not None
 
         return {s.b for d in found for s in d.stretches if s.b in d.pair.guesses and fails(s)}
 
@@ -128,7 +126,7 @@ class _Checker:
         what = self.name_of(pair.b)
         if kernels is None:
             whole.try_loading()
-            reason = judgement.plainly(whole.refusal or "its ops are out of order")
+            reason = plainly(whole.refusal or "its ops are out of order")
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
                 + " Install the extra 'micro' to try TFLite Micro too." * (not has_micro())
@@ -227,11 +225,11 @@ class _Checker:
             if stretch.differs:
                 differences.inherit_rounding(stretch)
                 trial.gaps.append(max(stretch.gaps, key=lambda gap: gap.relative))
-            if fault := judgement.fault_of(stretch, self.job.limits):
+            if fault := fault_of(stretch, self.job.limits):
                 faults.append(fault.sentence)
                 trial.suspects += stretch.suspects(fault.clause)
         trial.faults[:0] = faults
-        judgement.judge_wholes([whole], found, trial)
+        judge_wholes([whole], found, trial)
         return trial
 
     def conclude(self, found: Sequence[Differences]) -> None:
@@ -240,11 +238,11 @@ class _Checker:
             for stretch in differences.stretches:
                 if stretch.differs:
                     differences.inherit_rounding(stretch)
-        judgement.judge_stretches(found, self.job.limits, outcome)
-        judgement.judge_wholes(self.wholes, found, outcome)
+        judge_stretches(found, self.job.limits, outcome)
+        judge_wholes(self.wholes, found, outcome)
         changed = [op for differences in found for op in differences.changed]
-        added = judgement.added_lint(self.a, self.b, changed, self.misfits)
-        added += judgement.added_overwrites(self.a, self.b)
+        added = added_lint(self.a, self.b, changed, self.misfits)
+        added += added_overwrites(self.a, self.b)
         outcome.faults += added
         if changed or self.a.get_metadata(MEMORY_PLAN) != self.b.get_metadata(MEMORY_PLAN):
             check_plan(Subject(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)

@@ -12,7 +12,7 @@ from tflite_post.format import ModelFile
 from tflite_post.ir import Array
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
-from tflite_post.validate.pairing import Lineage
+from tflite_post.validate.pairing.pair import Lineage
 from tflite_post.validate.verdict import Check, Limits
 
 CHECKER = "tflite_post.validate.checker"

@@ -117,3 +117,19 @@ def _comparable(value: Array) -> Array:
     if value.dtype.kind == "f":
         return value.astype(np.promote_types(value.dtype, "f4"), copy=False)
     return value if value.dtype.kind == "c" else value.astype(np.longdouble)
+
+
+class Top1:
+    """How often two models pick the same class, along the last axis of one output."""
+
+    def __init__(self) -> None:
+        self.shares: list[float] = []  # for each sample, the share of its rows that agree
+        self.margins: list[Array] = []  # how far the original ranks the other's class behind
+
+    def add(self, scores: Tensor, ours: Array, theirs: Array) -> None:
+        choice = theirs.argmax(-1)
+        self.shares.append(float(np.mean(ours.argmax(-1) == choice)))
+        real = to_real(ours, scores).astype(np.float64)
+        margin = real.max(-1) - np.take_along_axis(real, choice[..., None], -1)[..., 0]
+        step = scores.quant.scale if scores.quant and scores.is_quantized else 0
+        self.margins.append(np.ravel((margin - step) / np.abs(real).max()))

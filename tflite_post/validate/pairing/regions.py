@@ -8,7 +8,7 @@ from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.weights import unpacks
 from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
-from tflite_post.validate.pairing import Pair, content
+from tflite_post.validate.pairing.pair import Pair, content
 from tflite_post.validate.verdict import Gap, Suspect
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tflite_post.analysis import kinds
+from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.versions import first_runtime, required_version
-from tflite_post.ir import DType, Graph, Op, Shape, Tensor
+from tflite_post.ir import DType, Graph, Model, Op, Shape, Tensor
 
 _BIAS_SCALE_TOLERANCE = 1e-3
 
@@ -25,7 +27,7 @@ def order_faults(graph: Graph) -> Iterator[str]:
                 yield f"{op} reads '{tensor.name}', which nothing writes."
 
 
-def lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
+def _lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
     """Each fault as its kind and a sentence. `misfits` come from shape inference."""
     for op in ops:
         if op in misfits:
@@ -76,3 +78,31 @@ def _bias_fits(op: Op, x: Tensor) -> bool:
     expected, stated = x.quant.scale * weights.quant.scales, bias.quant.scales
     is_comparable = len(stated) in (1, len(expected)) or len(expected) == 1
     return is_comparable and bool(np.allclose(stated, expected, _BIAS_SCALE_TOLERANCE, 0))
+
+
+def added_lint(a: Model, b: Model, changed: Sequence[Op], misfits: Mapping[Op, str]) -> list[str]:
+    """A fault counts if the result has more of its kind than the original."""
+    if not (found := list(_lint(changed, misfits))):
+        return []
+    before, after = (_count_faults(model, misfits) for model in (a, b))
+    return [sentence for kind, sentence in found if after[kind] > before[kind]]
+
+
+def _count_faults(model: Model, misfits: Mapping[Op, str]) -> Counter[str]:
+    """The copies of an op that strips make count as one."""
+    distinct = {
+        (kind, op.kind, op.version, *(t.encoding for t in (*op.operands, *op.outputs)))
+        for op in model.ops()
+        for kind, _ in _lint([op], misfits)
+    }
+    return Counter(str(fault[0]) for fault in distinct)
+
+
+def added_overwrites(a: Model, b: Model) -> list[str]:
+    """A run that keeps all tensors cannot show these."""
+    found = [chain for graph in b.graphs for chain in overwrites(graph)]
+    known = sum(1 for graph in a.graphs for _ in overwrites(graph)) if found else 0
+    return [
+        f"LiteRT would run {op} over a tensor that {reader} reads later."
+        for op, reader, *_ in found[known:]
+    ]

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from textwrap import shorten
 from typing import NamedTuple
 
-from tflite_post.analysis.in_place import overwrites
-from tflite_post.ir import Model, Op
 from tflite_post.runtime.pieces import has_stand_in_kernel
-from tflite_post.validate.constants import changed_constant, changed_lookups
-from tflite_post.validate.differences import Differences, Stretch
-from tflite_post.validate.lint import lint
-from tflite_post.validate.tolerance import worst_excess
+from tflite_post.validate.inputs.lookups import changed_lookups
+from tflite_post.validate.judging.tolerance import changed_constant, is_top1_lost, worst_excess
+from tflite_post.validate.pairing.regions import Differences, Stretch
+from tflite_post.validate.running.side_by_side import WholeCheck
 from tflite_post.validate.verdict import Check, Gap, Limits
-from tflite_post.validate.whole_check import WholeCheck
 
 _LONGEST_MESSAGE = 240
 _OWN_KERNELS = (
@@ -144,7 +140,7 @@ def _judge_outputs(whole: WholeCheck, outcome: Check) -> None:
         top1 = whole.top1.get(tensor)
         if math.isinf(gap.error):
             clause = f"the outputs differ by {gap}"
-        elif top1 and top1.is_lost:
+        elif top1 and is_top1_lost(top1):
             clause = f"no sample keeps its top-1 class in '{gap.tensor}'"
         else:
             if top1 and not any(top1.shares):
@@ -156,34 +152,6 @@ def _judge_outputs(whole: WholeCheck, outcome: Check) -> None:
         outcome.faults.append(f"From end to end, {clause}.")
         causes = (s for s in whole.differences.upstream([tensor]) if s.differs or s.has_excuses)
         outcome.suspects += [suspect for s in causes for suspect in s.suspects(clause)]
-
-
-def added_lint(a: Model, b: Model, changed: Sequence[Op], misfits: Mapping[Op, str]) -> list[str]:
-    """A fault counts if the result has more of its kind than the original."""
-    if not (found := list(lint(changed, misfits))):
-        return []
-    before, after = (_count_faults(model, misfits) for model in (a, b))
-    return [sentence for kind, sentence in found if after[kind] > before[kind]]
-
-
-def _count_faults(model: Model, misfits: Mapping[Op, str]) -> Counter[str]:
-    """The copies of an op that strips make count as one."""
-    distinct = {
-        (kind, op.kind, op.version, *(t.encoding for t in (*op.operands, *op.outputs)))
-        for op in model.ops()
-        for kind, _ in lint([op], misfits)
-    }
-    return Counter(str(fault[0]) for fault in distinct)
-
-
-def added_overwrites(a: Model, b: Model) -> list[str]:
-    """A run that keeps all tensors cannot show these."""
-    found = [chain for graph in b.graphs for chain in overwrites(graph)]
-    known = sum(1 for graph in a.graphs for _ in overwrites(graph)) if found else 0
-    return [
-        f"LiteRT would run {op} over a tensor that {reader} reads later."
-        for op, reader, *_ in found[known:]
-    ]
 
 
 def plainly(message: str) -> str:

@@ -14,8 +14,7 @@ from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime.pieces import NO_INPUT, Pieces
 from tflite_post.runtime.session import Engine
-from tflite_post.validate.constants import Sweep
-from tflite_post.validate.differences import Differences, Stretch
+from tflite_post.validate.inputs.lookups import Sweep
 from tflite_post.validate.measure import (
     are_finite,
     as_held_by,
@@ -24,6 +23,7 @@ from tflite_post.validate.measure import (
     is_informative,
     measure,
 )
+from tflite_post.validate.pairing.regions import Differences, Stretch
 from tflite_post.validate.special_values import SignedZeros
 
 Values = Callable[[Tensor], "Array | None"]

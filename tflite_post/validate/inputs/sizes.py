@@ -9,9 +9,8 @@ import numpy as np
 from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, infer
 from tflite_post.ir import Array, Graph, Model, Op, Shape, Tensor, is_static
-from tflite_post.validate.noise import MAX_BYTES
-from tflite_post.validate.pairing import Pair
-from tflite_post.validate.trials import Feeds
+from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds
+from tflite_post.validate.pairing.pair import Pair
 
 Shapes = Mapping[Tensor, Shape]
 Resize = Callable[[int, int], int]

@@ -14,16 +14,14 @@ from tflite_post.ir import Array, Graph, Shape, Tensor
 from tflite_post.runtime.pieces import FAILED_OP
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.constants import changed_lookups
-from tflite_post.validate.differences import cone
-from tflite_post.validate.measure import convert, is_informative, measure
-from tflite_post.validate.noise import MAX_BYTES
-from tflite_post.validate.other_kernels import try_default_delegate, try_micro
-from tflite_post.validate.stretches import run_stretches
-from tflite_post.validate.top1 import Top1
-from tflite_post.validate.trials import Feeds, Trials
+from tflite_post.validate.inputs.lookups import changed_lookups
+from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds, Trials
+from tflite_post.validate.measure import Top1, convert, is_informative, measure
+from tflite_post.validate.pairing.regions import cone
+from tflite_post.validate.running.isolated import run_stretches
+from tflite_post.validate.running.other_kernels import try_default_delegate, try_micro
+from tflite_post.validate.running.runner import Subject, Whole
 from tflite_post.validate.verdict import Check, Gap
-from tflite_post.validate.whole import Subject, Whole
 
 _TOO_SLOW = "did not finish in time"
 _NO_KERNEL = ("custom op", "Select TensorFlow op")
@@ -218,7 +216,7 @@ class WholeCheck:
             self.output_gaps[tensor] = gap.worst(self.output_gaps.get(tensor))
             are_scores = ours.size and ours.dtype.kind in "fiu" and ours.shape[-1:] > (1,)
             if self.trials.samples and are_scores and ours.shape == theirs.shape:
-                self.top1.setdefault(tensor, Top1(twin)).add(ours, theirs)
+                self.top1.setdefault(tensor, Top1()).add(twin, ours, theirs)
 
     def _compare_inside(self) -> None:
         """Stretches need no run of their own while all is identical."""

@@ -18,9 +18,9 @@ from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.noise import Noise
+from tflite_post.validate.inputs.trials import Noise
+from tflite_post.validate.running.runner import Subject
 from tflite_post.validate.verdict import Check
-from tflite_post.validate.whole import Subject
 
 
 def check_plan(result: Subject, outcome: Check) -> None:

@@ -15,11 +15,11 @@ from tflite_post.ir import Array, Op, Tensor
 from tflite_post.runtime.pieces import excerpt
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels
-from tflite_post.validate.differences import Differences
 from tflite_post.validate.measure import are_finite, measure
-from tflite_post.validate.stretches import Side
+from tflite_post.validate.pairing.regions import Differences
+from tflite_post.validate.running.isolated import Side
+from tflite_post.validate.running.runner import Subject, Whole
 from tflite_post.validate.verdict import Check, Gap
-from tflite_post.validate.whole import Subject, Whole
 
 # Shares of an output's peak. Two sets of kernels round differently, so only garbage counts.
 _CLOSE, _GROSS = 0.01, 0.1

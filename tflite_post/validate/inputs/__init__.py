@@ -1,0 +1,1 @@
+"""Which inputs are the models fed?"""

@@ -1,0 +1,1 @@
+"""Which of the things that were found are faults?"""
