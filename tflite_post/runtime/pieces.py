@@ -115,9 +115,9 @@ class Pieces:
         return runnable
 
     def _invoke(self, ops: list[Op]) -> None:
-        graph, image = excerpt(ops)
+        graph, model_bytes = excerpt(ops)
         numbers = {tensor: number for number, tensor in enumerate(graph.tensors())}
-        with image.shared() as file:
+        with model_bytes.shared() as file:
             session = self.engine.open(file, Kernels.BUILTIN)
             session.run({numbers[tensor]: self.values[tensor] for tensor in graph.inputs})
         for tensor in graph.outputs:

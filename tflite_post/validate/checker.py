@@ -18,15 +18,20 @@ from tflite_post.validate.inputs.samples import samples_by_graph
 from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared
 from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
 from tflite_post.validate.job import Job
-from tflite_post.validate.judging.findings import fault_of, judge_stretches, judge_wholes, plainly
+from tflite_post.validate.judging.findings import (
+    fault_of,
+    judge_regions,
+    judge_whole_runs,
+    without_advice,
+)
 from tflite_post.validate.judging.lint import added_lint, added_overwrites, order_faults
 from tflite_post.validate.judging.memory_plan import check_plan
-from tflite_post.validate.pairing.matching import by_names, guess
+from tflite_post.validate.pairing.matching import by_names, guess_inner_pairs
 from tflite_post.validate.pairing.pair import Pair, by_lineage
-from tflite_post.validate.pairing.regions import Differences, Stretch
-from tflite_post.validate.running.isolated import Values, run_stretches
-from tflite_post.validate.running.runner import Subject
-from tflite_post.validate.running.side_by_side import WholeCheck
+from tflite_post.validate.pairing.regions import Differences, Region
+from tflite_post.validate.running.isolated import Values, run_regions
+from tflite_post.validate.running.runner import Entry
+from tflite_post.validate.running.side_by_side import SideBySide
 from tflite_post.validate.verdict import Check, Gap
 
 _NO_LINT = "No fault was added in op order, stored shapes, op versions or scales."
@@ -45,12 +50,14 @@ class _Checker:
         work = sum(map(multiply_accumulates, self.a.ops()))
         self.engine = Engine(job.interpreter, job.timeout or 10 + work / 5e7 + len(content) / 2e7)
         before, after = _order_faults(self.a), _order_faults(self.b)
-        self.is_in_order, self.disorder = not before, after[len(before) :]
+        self.is_in_order, self.order_faults = not before, after[len(before) :]
         for graph, lineage in zip(self.b.graphs, job.lineages or (), strict=False):
             lineage.apply(self.a, graph)
-        self.misfits = _prepare(self.a) | _prepare(self.b)
+        self.shape_errors = _prepare(self.a) | _prepare(self.b)
         self.samples = {} if job.samples is None else samples_by_graph(self.a, job.samples)
-        self.refuted: set[Tensor] = set()  # tensors of the result whose twin was a wrong guess
+        self.refuted: set[Tensor] = (
+            set()
+        )  # tensors of the result whose counterpart was a wrong guess
 
     def run(self) -> Check:
         found = self.attempt()
@@ -67,8 +74,8 @@ class _Checker:
     def attempt(self) -> list[Differences]:
         """Pair the models, and run what differs."""
         self.outcome = Check()
-        self.outcome.faults += self.disorder
-        self.wholes: list[WholeCheck] = []
+        self.outcome.faults += self.order_faults
+        self.wholes: list[SideBySide] = []
         self.passed: dict[Graph, Feeds] = {}  # what a called graph of the original was given
         pairs = self.pairs()
         graphs = {pair.b: pair.a for pair in pairs}
@@ -85,17 +92,17 @@ class _Checker:
             return list(by_lineage(self.a, self.b, self.job.lineages))
         pairs = list(by_names(self.a, self.b, self.outcome))
         for pair in pairs:
-            guess(pair, self.refuted)
+            guess_inner_pairs(pair, self.refuted)
         return pairs
 
     def wrong_guesses(self, found: Sequence[Differences]) -> set[Tensor]:
-        def fails(stretch: Stretch) -> bool:
-            return fault_of(stretch, self.job.limits) is not None
+        def fails(region: Region) -> bool:
+            return fault_of(region, self.job.limits) is not None
 
-        return {s.b for d in found for s in d.stretches if s.b in d.pair.guesses and fails(s)}
+        return {s.b for d in found for s in d.regions if s.b in d.pair.guesses and fails(s)}
 
     def check_graph(self, trials: Trials) -> None:
-        """Whole if it is an entry that runs, and in pieces for whatever that leaves."""
+        """Run an entry graph as a whole, and then in pieces any region that was not reached."""
         pair, differences, values = trials.pair, trials.differences, None
         if pair.a in self.a.entries and pair.b in self.b.entries:
             values = self.check_whole(trials)
@@ -104,11 +111,11 @@ class _Checker:
         if not (is_done or self.outcome.faults):
             passed = self.passed.get(pair.a, {})
             for done, (values, is_real) in enumerate(self.in_pieces(trials, trials, passed), 1):
-                run_stretches(differences, self.engine, values, is_real=is_real)
+                run_regions(differences, self.engine, values, is_real=is_real)
                 if done >= trials.wanted and differences.are_all_run:
                     break
             for singular, is_real in self.in_pieces(trials, trials.singular(), {}):
-                run_stretches(differences, self.engine, singular, None, is_real, is_singular=True)
+                run_regions(differences, self.engine, singular, None, is_real, is_singular=True)
         for op in calls:
             given = [values and values(tensor) for tensor in arguments(op)]
             for callee in op.options.graphs:
@@ -118,15 +125,15 @@ class _Checker:
     def check_whole(self, trials: Trials) -> Values | None:
         """Returns the original's tensors in its last run, if they can be had."""
         pair, job, outcome = trials.pair, self.job, self.outcome
-        original = Subject(self.a, pair.a, job.original, self.engine)
-        result = Subject(self.b, pair.b, job.result, self.engine)
-        whole = WholeCheck(original, result, trials, outcome, job.is_for_micro)
+        original = Entry(self.a, pair.a, job.original, self.engine)
+        result = Entry(self.b, pair.b, job.result, self.engine)
+        whole = SideBySide(original, result, trials, outcome, job.is_for_micro)
         self.wholes.append(whole)
         kernels = whole.run() if self.is_in_order else None
         what = self.name_of(pair.b)
         if kernels is None:
             whole.try_loading()
-            reason = plainly(whole.refusal or "its ops are out of order")
+            reason = without_advice(whole.refusal or "its ops are out of order")
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
                 + " Install the extra 'micro' to try TFLite Micro too." * (not has_micro())
@@ -145,7 +152,7 @@ class _Checker:
     ) -> Iterator[tuple[Values, bool]]:
         """The original's tensors, with noise for the results of the ops that cannot run.
 
-        With them comes whether all such results have a known size.
+        Each comes with a flag that says whether all those results have a known size.
         """
         graph = trials.pair.a
         for number, (noise, steps) in enumerate(inputs):
@@ -155,11 +162,11 @@ class _Checker:
                 failed = Pieces(self.engine, values, noise.value).run(graph.ops).failures
                 yield values.get, all(is_static(t.shape) for op in failed for t in op.outputs)
 
-    def check_other_sizes(self, usual: WholeCheck, found: Sequence[Differences]) -> None:
+    def check_other_sizes(self, usual: SideBySide, found: Sequence[Differences]) -> None:
         """Apps resize the inputs of files that declare no dynamic size, too."""
         pair, outcome = usual.differences.pair, self.outcome
         graphs = self.b.reachable([pair.b])
-        has_changed = any(each.stretches for each in found if each.pair.b in graphs)
+        has_changed = any(each.regions for each in found if each.pair.b in graphs)
         is_on_litert = usual.a.kernels is not Kernels.MICRO if usual.runs else usual.lacks_kernel
         if self.job.is_for_micro or not (has_changed and is_on_litert):
             return
@@ -190,63 +197,63 @@ class _Checker:
 
     def run_resized(
         self,
-        usual: WholeCheck,
+        usual: SideBySide,
         feeds: Feeds,
         found: Sequence[Differences],
         tiles: OtherSizes | None,
     ) -> Check | None:
-        """A check of its own, since it may not count. None if the original refuses the size.
+        """The outcome at one other size, or None if the original refuses that size.
 
         With `tiles`, only the changed regions run, on tensors tiled from the last usual run.
         """
         known, trial = usual.differences, Check()
         differences = Differences(known.pair, known.graphs, known.default)
-        for stretch, same in zip(differences.stretches, known.stretches, strict=True):
-            stretch.was_swept = True
+        for region, same in zip(differences.regions, known.regions, strict=True):
+            region.was_swept = True
             # The peaks of the other runs are part of the tolerance.
-            stretch.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
-        whole = WholeCheck(usual.original, usual.result, Trials(differences), trial, False)
+            region.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
+        whole = SideBySide(usual.original, usual.result, Trials(differences), trial, False)
         if usual.runs and not tiles:
             whole.run_resized(usual, feeds)
             if not (whole.runs or trial.faults):
                 return None
         if tiles:
-            run_stretches(differences, self.engine, lambda t: tiles.tiled(t, usual.a.get(t)))
+            run_regions(differences, self.engine, lambda t: tiles.tiled(t, usual.a.get(t)))
         elif not (usual.runs and whole.a.keep_all):
             values = dict(feeds)
             failures = Pieces(self.engine, values).run(known.pair.a.ops).failures
             if any(is_pure(op) and why != NO_INPUT for op, why in failures.items()):
                 return None
-            run_stretches(differences, self.engine, values.get)
-        if not (whole.runs or any(s.was_run or s.is_broken for s in differences.stretches)):
+            run_regions(differences, self.engine, values.get)
+        if not (whole.runs or any(s.was_run or s.is_broken for s in differences.regions)):
             return trial if trial.faults else None
         faults = []
-        for stretch in differences.stretches:
-            if stretch.differs:
-                differences.inherit_rounding(stretch)
-                trial.gaps.append(max(stretch.gaps, key=lambda gap: gap.relative))
-            if fault := fault_of(stretch, self.job.limits):
+        for region in differences.regions:
+            if region.differs:
+                differences.inherit_rounding(region)
+                trial.gaps.append(max(region.gaps, key=lambda gap: gap.relative))
+            if fault := fault_of(region, self.job.limits):
                 faults.append(fault.sentence)
-                trial.suspects += stretch.suspects(fault.clause)
+                trial.suspects += region.suspects(fault.clause)
         trial.faults[:0] = faults
-        judge_wholes([whole], found, trial)
+        judge_whole_runs([whole], found, trial)
         return trial
 
     def conclude(self, found: Sequence[Differences]) -> None:
         outcome = self.outcome
         for differences in found:
-            for stretch in differences.stretches:
-                if stretch.differs:
-                    differences.inherit_rounding(stretch)
-        judge_stretches(found, self.job.limits, outcome)
-        judge_wholes(self.wholes, found, outcome)
+            for region in differences.regions:
+                if region.differs:
+                    differences.inherit_rounding(region)
+        judge_regions(found, self.job.limits, outcome)
+        judge_whole_runs(self.wholes, found, outcome)
         changed = [op for differences in found for op in differences.changed]
-        added = added_lint(self.a, self.b, changed, self.misfits)
+        added = added_lint(self.a, self.b, changed, self.shape_errors)
         added += added_overwrites(self.a, self.b)
         outcome.faults += added
         if changed or self.a.get_metadata(MEMORY_PLAN) != self.b.get_metadata(MEMORY_PLAN):
-            check_plan(Subject(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)
-        if not (added or self.disorder):
+            check_plan(Entry(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)
+        if not (added or self.order_faults):
             outcome.checked.append(_NO_LINT)
 
 

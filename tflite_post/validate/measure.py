@@ -40,11 +40,11 @@ def coarser(a: Tensor, b: Tensor) -> Tensor | None:
     return min(quantized, key=lambda tensor: tensor.dtype.bits)
 
 
-def is_informative(value: Array, excused: Array | None = None) -> bool:
+def is_informative(value: Array, exempt: Array | None = None) -> bool:
     """Whether a wrong computation could show in this result."""
     if not value.size:
         return True
-    if excused is not None and excused.all():
+    if exempt is not None and exempt.all():
         return False
     return value.dtype.kind != "f" or bool(np.isfinite(value.flat[0]) or np.isfinite(value).any())
 
@@ -56,8 +56,8 @@ def are_finite(value: Array) -> Array:
     return np.asarray(np.abs(value) < np.finfo(value.dtype).max)
 
 
-def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | None = None) -> Gap:
-    """The gap between the value of `a` and that of `b`, other than at `excused` elements."""
+def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, exempt: Array | None = None) -> Gap:
+    """The gap between the value of `a` and that of `b`, other than at `exempt` elements."""
     name = b.name or a.name or f"#{a.origin}"
     if b.order:
         theirs, b = _laid_out(theirs, b, a), b.like()
@@ -74,7 +74,7 @@ def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | N
         return Gap(name, np.inf)
 
     ours, theirs = _comparable(to_real(ours, a)), _comparable(to_real(theirs, b))
-    error, peak = _error_and_peak(ours, theirs, excused)
+    error, peak = _error_and_peak(ours, theirs, exempt)
     return Gap(name, error, peak, _steps(error, grid))
 
 
@@ -87,10 +87,10 @@ def _mostly_holds(grid: Tensor, real: Array) -> bool:
     return bool(2 * np.count_nonzero((real < low - margin) | (real > high + margin)) <= real.size)
 
 
-def _error_and_peak(ours: Array, theirs: Array, excused: Array | None) -> tuple[float, float]:
+def _error_and_peak(ours: Array, theirs: Array, exempt: Array | None) -> tuple[float, float]:
     errors, magnitudes = np.abs(ours - theirs), np.abs(ours)
-    if excused is not None:
-        errors[excused.reshape(errors.shape)] = 0
+    if exempt is not None:
+        errors[exempt.reshape(errors.shape)] = 0
     error, peak = float(errors.max(initial=0)), float(magnitudes.max(initial=0))
     if error < _HUGE and peak < -_MASK:
         return error, peak

@@ -96,7 +96,7 @@ def _check(check: Comparison | None) -> Content:
 def _errors(check: Comparison) -> Content:
     return section(
         "Error by layer",
-        titled("Each changed stretch, on the original's own tensors", error_chart(check.gaps)),
+        titled("Each changed region, on the original's own tensors", error_chart(check.gaps)),
         titled("The outputs, where error can pile up", error_chart(check.output_gaps)),
         lead="Only tensors that differ are listed.",
     )

@@ -12,7 +12,7 @@ from tflite_post.analysis import kinds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Array, Op, Shape, Tensor, is_static
 from tflite_post.validate.pairing.pair import content
-from tflite_post.validate.pairing.regions import Differences, Stretch, cone
+from tflite_post.validate.pairing.regions import Differences, Region, cone
 
 # By kind, the positions of the table and of the indexes.
 LOOKUPS = {"GATHER": (0, 1), "GATHER_ND": (0, 1), "EMBEDDING_LOOKUP": (1, 0)}
@@ -32,11 +32,11 @@ def weight_key(weight: Tensor) -> object:
     return stored_weight(weight).encoding, content(stored_weight(weight))
 
 
-def changed_lookups(stretch: Stretch) -> list[Op]:
+def changed_lookups(region: Region) -> list[Op]:
     """The ops of either side that pick computed rows from a table which the other side lacks."""
     ours, theirs = (
         {op: weight_key(op.input(LOOKUPS[op.kind][0])) for op in ops if _is_lookup(op)}
-        for ops in (stretch.ops_a, stretch.ops_b)
+        for ops in (region.ops_a, region.ops_b)
     )
     return [
         op
@@ -62,22 +62,24 @@ class Sweep(NamedTuple):
 
     @classmethod
     def all_of(
-        cls, stretch: Stretch, differences: Differences, original: Callable[[Tensor], Array | None]
+        cls, region: Region, differences: Differences, original: Callable[[Tensor], Array | None]
     ) -> Iterator[Sweep]:
         seen = set()
-        for op in changed_lookups(stretch):
+        for op in changed_lookups(region):
             table, indexes = map(op.input, LOOKUPS[op.kind])
-            is_ours = op in stretch.ops_a
+            is_ours = op in region.ops_a
             anchors = differences.anchors_a if is_ours else differences.anchors_b
             steps = [] if indexes in anchors else cone(indexes, anchors)
             starts = [t for t in (indexes, *(t for s in steps for t in s.operands)) if t in anchors]
             is_direct = all(step.kind in _KEEP_INDEXES for step in steps)
-            twins = starts if is_ours else [differences.pair.twins.get(t, t) for t in starts]
+            counterparts = (
+                starts if is_ours else [differences.pair.counterparts.get(t, t) for t in starts]
+            )
             sources = {
-                twin: value
-                for twin in twins
-                if (is_direct or twin.dtype.is_integer) and twin.dtype.is_real
-                if (value := original(twin)) is not None and value.size
+                counterpart: value
+                for counterpart in counterparts
+                if (is_direct or counterpart.dtype.is_integer) and counterpart.dtype.is_real
+                if (value := original(counterpart)) is not None and value.size
             }
             rows = _rows(op, table, indexes)
             if sources and math.prod(rows) and (key := (rows, *sources)) not in seen:

@@ -16,7 +16,7 @@ Shapes = Mapping[Tensor, Shape]
 Resize = Callable[[int, int], int]
 """The new size of an axis, from its old size and its place among the axes that change."""
 
-_SMALL = 48  # a size up to this grows, and a larger one shrinks if it can
+_MAX_SMALL_SIZE = 48  # a size up to this grows, and a larger one shrinks if it can
 _COSTLY_MACS = 500_000_000
 _MAX_SINGLE_INPUTS = 4  # that are also resized without the others
 
@@ -35,12 +35,12 @@ def _unlike(old: int, new: int, step: int) -> int:
 
 # A stride hides a fault at odd sizes or at even ones. Within each list, the first that the
 # original takes is tried: skip connections and patches need multiples of a power of two.
-_LADDERS = (
-    (_odd(_SMALL), _odd(128), _odd(1 << 30)),
+_RESIZES = (
+    (_odd(_MAX_SMALL_SIZE), _odd(128), _odd(1 << 30)),
     (
-        _multiple(2, _SMALL),
-        _multiple(8, _SMALL),
-        _multiple(32, _SMALL),
+        _multiple(2, _MAX_SMALL_SIZE),
+        _multiple(8, _MAX_SMALL_SIZE),
+        _multiple(32, _MAX_SMALL_SIZE),
         _multiple(64, 64),
         _multiple(2, 1 << 30),
     ),
@@ -88,10 +88,10 @@ class OtherSizes:
 
     def __iter__(self) -> Iterator[Feeds]:
         has_batch = False
-        for ladder in _LADDERS:
+        for resizes in _RESIZES:
             for group in self._groups():
                 before = self.accepted
-                for shapes in self._spatial(group, ladder):
+                for shapes in self._spatial(group, resizes):
                     # One run serves for the batch too, and is cheap where the image is small.
                     batched = [] if has_batch else [self._batched(self.free, shapes)]
                     ran = yield from self._first([*batched, shapes])
@@ -120,10 +120,10 @@ class OtherSizes:
             alike.setdefault(self.feeds[tensor].shape, []).append(tensor)
         return [self.free, *list(alike.values())[: _MAX_SINGLE_INPUTS * (len(alike) > 1)]]
 
-    def _spatial(self, group: Sequence[Tensor], ladder: Sequence[Resize]) -> Iterator[Shapes]:
+    def _spatial(self, group: Sequence[Tensor], resizes: Sequence[Resize]) -> Iterator[Shapes]:
         seen: list[Shapes] = [{}]
         for layout in range(3):
-            for resize in ladder:
+            for resize in resizes:
                 shapes = {t: _with_spatial_size(self.feeds[t].shape, layout, resize) for t in group}
                 shapes = {t: shape for t, shape in shapes.items() if shape != self.feeds[t].shape}
                 if shapes not in seen:
@@ -183,7 +183,7 @@ def _is_free(pair: Pair, tensor: Tensor, value: Array) -> bool:
     """An option or the target pins an input, and so does a second model of another shape."""
     if not (value.ndim and value.size) or tensor.origin in pair.pinned:
         return False
-    counterparts = (t for t in pair.b.inputs if pair.twins.get(t) is tensor)
+    counterparts = (t for t in pair.b.inputs if pair.counterparts.get(t) is tensor)
     return pair.touched is not None or all(t.shape == tensor.shape for t in counterparts)
 
 

@@ -20,7 +20,7 @@ Feeds = Mapping[Tensor, Array]
 
 STATEFUL_STEPS = 3
 _THOROUGH_TRIALS = 5
-_CHEAP_MACS = 50_000_000
+_MAX_CHEAP_MACS = 50_000_000
 MAX_BYTES = 1 << 32
 _TEXT = (b"the quick brown fox", b"jumps", b"over 13 lazy dogs, twice")
 
@@ -32,7 +32,7 @@ class Style(NamedTuple):
     size: int | None  # for other dynamic axes
     floats: tuple[float, float]
     integers: tuple[int, int]
-    loudness: float = 1  # the share of a quantized range that is used, around zero
+    amplitude: float = 1  # the share of a quantized range that is used, around zero
     keeps_stored: bool = True  # a stored size above 1 is no placeholder, and is likeliest to run
     is_whole: bool = False  # floats are whole numbers, so that many are zero or equal
 
@@ -82,9 +82,9 @@ class Noise:
             return self.style.size or 1
         return stored if self.style.keeps_stored else (stored + 1) // 2
 
-    def value(self, tensor: Tensor, replacement: Tensor | None = None) -> Array | None:
-        """In a shape and range that suit `replacement` too. None for what Python cannot feed."""
-        shape = self.shape(replacement if replacement and not replacement.order else tensor)
+    def value(self, tensor: Tensor, new_input: Tensor | None = None) -> Array | None:
+        """In a shape and range that suit `new_input` too. None for what Python cannot feed."""
+        shape = self.shape(new_input if new_input and not new_input.order else tensor)
         dtype, random = tensor.dtype, self.random
         if np.prod(shape, dtype=float) * max(dtype.bits // 8, 8) > 2 * MAX_BYTES:
             return None
@@ -95,26 +95,26 @@ class Noise:
         if dtype.is_integer or dtype is DType.BOOL:
             least, most = self._integer_range(tensor)
             return np.asarray(random.integers(least, most, shape, dtype.numpy, endpoint=True))
-        low, high = self._float_range(tensor, replacement)
+        low, high = self._float_range(tensor, new_input)
         value = low + (high - low) * random.random(shape, np.float32)
         return np.asarray(np.floor(value + 0.5) if self.style.is_whole else value, dtype.numpy)
 
     def _integer_range(self, tensor: Tensor) -> tuple[int, int]:
         low, high = tensor.dtype.limits
         if tensor.quant and is_per_tensor(tensor):
-            low, high = self._quietened(low, high, tensor.quant.zero_point)
+            low, high = self._attenuated(low, high, tensor.quant.zero_point)
             return math.floor(low), math.ceil(high)
         if not tensor.is_quantized and tensor.dtype.bits > 16:  # likely an index or a count
             low, high = max(low, self.style.integers[0]), self.style.integers[1]
         return int(low), int(high)
 
-    def _float_range(self, tensor: Tensor, replacement: Tensor | None) -> tuple[float, float]:
-        expected = _expected_range(tensor) or _expected_range(replacement)
-        return self._quietened(*expected, zero=0) if expected else self.style.floats
+    def _float_range(self, tensor: Tensor, new_input: Tensor | None) -> tuple[float, float]:
+        expected = _expected_range(tensor) or _expected_range(new_input)
+        return self._attenuated(*expected, zero=0) if expected else self.style.floats
 
-    def _quietened(self, low: float, high: float, zero: float) -> tuple[float, float]:
+    def _attenuated(self, low: float, high: float, zero: float) -> tuple[float, float]:
         """Loud noise alone would leave some channels saturated, or dead behind a RELU."""
-        zero, share = min(max(zero, low), high), self.style.loudness
+        zero, share = min(max(zero, low), high), self.style.amplitude
         return zero + (low - zero) * share, zero + (high - zero) * share
 
 
@@ -135,10 +135,10 @@ class Trials:
         ops = self.pair.a.ops
         self.steps = STATEFUL_STEPS if any(map(touches_state, ops)) else 1
         self.is_dynamic = not all(is_static(tensor.shape) for tensor in self.pair.b.inputs)
-        self.is_cheap = is_cheap = sum(map(multiply_accumulates, ops)) < _CHEAP_MACS
-        self.wanted = max(3 if is_cheap and differences.stretches else 1, 1 + self.is_dynamic)
-        # With no rule to vouch for it, such an op most likely differs on some input.
-        if self.pair.touched is None and any(s.is_retuned for s in differences.stretches):
+        self.is_cheap = is_cheap = sum(map(multiply_accumulates, ops)) < _MAX_CHEAP_MACS
+        self.wanted = max(3 if is_cheap and differences.regions else 1, 1 + self.is_dynamic)
+        # In `compare`, the same ops with other weights most likely differ on some input.
+        if self.pair.touched is None and any(s.has_same_kinds for s in differences.regions):
             self.wanted = _THOROUGH_TRIALS
 
     def __iter__(self) -> Iterator[tuple[Noise, list[Feeds]]]:
@@ -150,25 +150,23 @@ class Trials:
 
     def singular(self) -> Iterator[tuple[Noise, list[Feeds]]]:
         """Further trials, for a graph in which a zero can make a NaN or an infinity."""
-        is_wanted = self.is_cheap and self.differences.stretches and not self.samples
+        is_wanted = self.is_cheap and self.differences.regions and not self.samples
         if is_wanted and any(map(is_singular, (*self.pair.a.ops, *self.pair.b.ops))):
             yield from ((noise, self._steps(noise)) for noise in Noise.singular())
 
     def _steps(self, noise: Noise) -> list[Feeds]:
-        replacements = {self.pair.twins.get(tensor): tensor for tensor in self.pair.b.inputs}
-        steps = self.samples or [self._noise(noise, replacements) for _ in range(self.steps)]
-        return [self._shared(feeds, replacements) for feeds in steps]
+        new_inputs = {self.pair.counterparts.get(tensor): tensor for tensor in self.pair.b.inputs}
+        steps = self.samples or [self._noise(noise, new_inputs) for _ in range(self.steps)]
+        return [self._shared(feeds, new_inputs) for feeds in steps]
 
-    def _noise(self, noise: Noise, replacements: Mapping[Tensor | None, Tensor]) -> Feeds:
-        values = {t: noise.value(t, replacements.get(t)) for t in self.pair.a.inputs}
+    def _noise(self, noise: Noise, new_inputs: Mapping[Tensor | None, Tensor]) -> Feeds:
+        values = {t: noise.value(t, new_inputs.get(t)) for t in self.pair.a.inputs}
         return {tensor: value for tensor, value in values.items() if value is not None}
 
-    def _shared(self, feeds: Feeds, replacements: Mapping[Tensor | None, Tensor]) -> Feeds:
+    def _shared(self, feeds: Feeds, new_inputs: Mapping[Tensor | None, Tensor]) -> Feeds:
         """Where the result takes a coarser type, both models get values that it can hold."""
         shared = dict(feeds)
         for tensor, value in feeds.items():
-            if (replacement := replacements.get(tensor)) and coarser(
-                tensor, replacement
-            ) is replacement:
-                shared[tensor] = as_held_by(replacement, value, tensor)
+            if (new_input := new_inputs.get(tensor)) and coarser(tensor, new_input) is new_input:
+                shared[tensor] = as_held_by(new_input, value, tensor)
         return shared

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from tflite_post.runtime.pieces import has_stand_in_kernel
 from tflite_post.validate.inputs.lookups import changed_lookups
 from tflite_post.validate.judging.tolerance import changed_constant, is_top1_lost, worst_excess
-from tflite_post.validate.pairing.regions import Differences, Stretch
-from tflite_post.validate.running.side_by_side import WholeCheck
+from tflite_post.validate.pairing.regions import Differences, Region
+from tflite_post.validate.running.side_by_side import SideBySide
 from tflite_post.validate.verdict import Check, Gap, Limits
 
-_LONGEST_MESSAGE = 240
+_MAX_MESSAGE_LENGTH = 240
 _OWN_KERNELS = (
     "Larq and Flex ops were checked against numpy kernels of our own, which the "
     "project's tests hold against Larq's interpreter and TensorFlow's ops."
@@ -26,88 +26,88 @@ class Finding(NamedTuple):
     clause: str  # for a suspect
 
 
-def judge_stretches(found: Sequence[Differences], limits: Limits, outcome: Check) -> None:
-    """Their faults come first, since they name a tensor and a rule."""
+def judge_regions(found: Sequence[Differences], limits: Limits, outcome: Check) -> None:
+    """The faults of regions are listed first, since they name a tensor and a rule."""
     was_stopped = bool(outcome.faults)
-    stretches = [stretch for differences in found for stretch in differences.stretches]
-    ran = sum(stretch.was_run for stretch in stretches)
+    regions = [region for differences in found for region in differences.regions]
+    ran = sum(region.was_run for region in regions)
     faults = []
     for differences in found:
-        for stretch in differences.stretches:
-            if stretch.differs:
-                outcome.gaps.append(max(stretch.gaps, key=lambda gap: gap.relative))
-            fault = fault_of(stretch, limits) or _constant_fault(stretch, differences, limits)
-            if not (fault or was_stopped) and (omission := _omission(stretch)):
-                if _had_to_run(stretch, differences, nothing_ran=not ran):
+        for region in differences.regions:
+            if region.differs:
+                outcome.gaps.append(max(region.gaps, key=lambda gap: gap.relative))
+            fault = fault_of(region, limits) or _constant_fault(region, differences, limits)
+            if not (fault or was_stopped) and (omission := _omission(region)):
+                if _had_to_run(region, differences, nothing_ran=not ran):
                     fault = omission
                 else:
                     outcome.left_out.append(omission.sentence)
             if fault:
                 faults.append(fault.sentence)
-                outcome.suspects += stretch.suspects(fault.clause)
+                outcome.suspects += region.suspects(fault.clause)
     outcome.faults[:0] = faults
     if was_stopped:
         return
-    if stretches:
+    if regions:
         outcome.checked.append(
-            f"{ran} of {len(stretches)} changed regions were run. All other ops are as they were."
+            f"{ran} of {len(regions)} changed regions were run. All other ops are as they were."
         )
     else:
         outcome.checked.append("All ops are as they were.")
-    ops = (op for s in stretches if s.was_run for op in (*s.ops_a, *s.ops_b))
+    ops = (op for s in regions if s.was_run for op in (*s.ops_a, *s.ops_b))
     if any(map(has_stand_in_kernel, ops)):
         outcome.checked.append(_OWN_KERNELS)
 
 
-def fault_of(stretch: Stretch, limits: Limits) -> Finding | None:
-    if gap := worst_excess(stretch, limits):
-        return _difference(stretch, gap)
-    return _not_run(stretch) if stretch.is_broken else None
+def fault_of(region: Region, limits: Limits) -> Finding | None:
+    if gap := worst_excess(region, limits):
+        return _difference(region, gap)
+    return _not_run(region) if region.is_broken else None
 
 
-def _constant_fault(stretch: Stretch, differences: Differences, limits: Limits) -> Finding | None:
-    gap = changed_constant(stretch, differences.pair, limits) if stretch.was_run else None
-    return _difference(stretch, gap) if gap else None
+def _constant_fault(region: Region, differences: Differences, limits: Limits) -> Finding | None:
+    gap = changed_constant(region, differences.pair, limits) if region.was_run else None
+    return _difference(region, gap) if gap else None
 
 
-def _difference(stretch: Stretch, gap: Gap) -> Finding:
-    place = stretch.b.producer.label if stretch.b.producer else "a constant or an input"
-    sentence = f"They differ by {gap}, at {place}{_blame(stretch)}."
+def _difference(region: Region, gap: Gap) -> Finding:
+    place = region.b.producer.label if region.b.producer else "a constant or an input"
+    sentence = f"They differ by {gap}, at {place}{_blame(region)}."
     return Finding(sentence, f"the result differed by {gap}")
 
 
-def _omission(stretch: Stretch) -> Finding | None:
-    if not stretch.was_run:
-        return _not_run(stretch)
-    if stretch.unreached:
-        clause = f"some rows of '{stretch.unreached}' could not be looked up"
-        return Finding(f"{_subject(stretch)}, and {clause}.", clause)
+def _omission(region: Region) -> Finding | None:
+    if not region.was_run:
+        return _not_run(region)
+    if region.unreached:
+        clause = f"some rows of '{region.unreached}' could not be looked up"
+        return Finding(f"{_subject(region)}, and {clause}.", clause)
     return None
 
 
-def _had_to_run(stretch: Stretch, differences: Differences, nothing_ran: bool) -> bool:
-    """A rewrite passes only by being run. Without lineages, nothing vouches for other weights."""
+def _had_to_run(region: Region, differences: Differences, nothing_ran: bool) -> bool:
+    """Whether it is a fault that it did not run: a rule touched it, or its weights differ."""
     if differences.pair.touched is not None:
-        return bool(stretch.rules)
-    return nothing_ran or stretch.is_retuned or bool(changed_lookups(stretch))
+        return bool(region.rules)
+    return nothing_ran or region.has_same_kinds or bool(changed_lookups(region))
 
 
-def _not_run(stretch: Stretch) -> Finding:
-    why = plainly(stretch.obstacle)
-    sentence = f"{_subject(stretch)}, and was not run: {why}."
+def _not_run(region: Region) -> Finding:
+    why = without_advice(region.why_not_run)
+    sentence = f"{_subject(region)}, and was not run: {why}."
     return Finding(sentence, f"the check could not run it: {why}")
 
 
-def _subject(stretch: Stretch) -> str:
-    return f"{stretch.b.producer or repr(stretch.b.name)} changed{_blame(stretch)}"
+def _subject(region: Region) -> str:
+    return f"{region.b.producer or repr(region.b.name)} changed{_blame(region)}"
 
 
-def _blame(stretch: Stretch) -> str:
-    return f", rewritten by {', '.join(stretch.rules)}" if stretch.rules else ""
+def _blame(region: Region) -> str:
+    return f", rewritten by {', '.join(region.rules)}" if region.rules else ""
 
 
-def judge_wholes(
-    wholes: Sequence[WholeCheck], found: Sequence[Differences], outcome: Check
+def judge_whole_runs(
+    wholes: Sequence[SideBySide], found: Sequence[Differences], outcome: Check
 ) -> None:
     for whole in wholes:
         if not outcome.faults:
@@ -125,16 +125,16 @@ def judge_wholes(
         outcome.top1_agreement = sum(shares) / len(shares)
 
 
-def _judge_divergences(whole: WholeCheck, found: Sequence[Differences], outcome: Check) -> None:
+def _judge_divergences(whole: SideBySide, found: Sequence[Differences], outcome: Check) -> None:
     for gap, callees in whole.divergences.values():
-        inner = [s for each in found if each.pair.b in callees for s in each.stretches]
-        if not any(stretch.differs or stretch.has_excuses for stretch in inner):
+        inner = [s for each in found if each.pair.b in callees for s in each.regions]
+        if not any(region.differs or region.has_exemptions for region in inner):
             outcome.faults.append(f"They differ by {gap}, though no changed region before it does.")
             clause = f"the result differed by {gap}"
             outcome.suspects += [suspect for s in inner for suspect in s.suspects(clause)]
 
 
-def _judge_outputs(whole: WholeCheck, outcome: Check) -> None:
+def _judge_outputs(whole: SideBySide, outcome: Check) -> None:
     """Errors within tolerance may pile up, but not to a result of another kind."""
     for tensor, gap in whole.output_gaps.items():
         top1 = whole.top1.get(tensor)
@@ -150,12 +150,12 @@ def _judge_outputs(whole: WholeCheck, outcome: Check) -> None:
                 )
             continue
         outcome.faults.append(f"From end to end, {clause}.")
-        causes = (s for s in whole.differences.upstream([tensor]) if s.differs or s.has_excuses)
+        causes = (s for s in whole.differences.upstream([tensor]) if s.differs or s.has_exemptions)
         outcome.suspects += [suspect for s in causes for suspect in s.suspects(clause)]
 
 
-def plainly(message: str) -> str:
+def without_advice(message: str) -> str:
     """An interpreter's message without its advice and links, and cut where it goes on and on."""
     for advice in (" See instructions", " Make sure"):
         message = message.partition(advice)[0]
-    return shorten(message, _LONGEST_MESSAGE, placeholder=" [and more]").rstrip(".")
+    return shorten(message, _MAX_MESSAGE_LENGTH, placeholder=" [and more]").rstrip(".")

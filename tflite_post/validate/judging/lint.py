@@ -27,11 +27,11 @@ def order_faults(graph: Graph) -> Iterator[str]:
                 yield f"{op} reads '{tensor.name}', which nothing writes."
 
 
-def _lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
-    """Each fault as its kind and a sentence. `misfits` come from shape inference."""
+def _lint(ops: Iterable[Op], shape_errors: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
+    """Each fault as its kind and a sentence. `shape_errors` come from shape inference."""
     for op in ops:
-        if op in misfits:
-            yield "malformed", f"{op} cannot take its inputs: {misfits[op]}."
+        if op in shape_errors:
+            yield "malformed", f"{op} cannot take its inputs: {shape_errors[op]}."
             continue
         if fault := _version_fault(op):
             yield "version", fault
@@ -80,26 +80,28 @@ def _bias_fits(op: Op, x: Tensor) -> bool:
     return is_comparable and bool(np.allclose(stated, expected, _BIAS_SCALE_TOLERANCE, 0))
 
 
-def added_lint(a: Model, b: Model, changed: Sequence[Op], misfits: Mapping[Op, str]) -> list[str]:
+def added_lint(
+    a: Model, b: Model, changed: Sequence[Op], shape_errors: Mapping[Op, str]
+) -> list[str]:
     """A fault counts if the result has more of its kind than the original."""
-    if not (found := list(_lint(changed, misfits))):
+    if not (found := list(_lint(changed, shape_errors))):
         return []
-    before, after = (_count_faults(model, misfits) for model in (a, b))
+    before, after = (_count_faults(model, shape_errors) for model in (a, b))
     return [sentence for kind, sentence in found if after[kind] > before[kind]]
 
 
-def _count_faults(model: Model, misfits: Mapping[Op, str]) -> Counter[str]:
+def _count_faults(model: Model, shape_errors: Mapping[Op, str]) -> Counter[str]:
     """The copies of an op that strips make count as one."""
     distinct = {
         (kind, op.kind, op.version, *(t.encoding for t in (*op.operands, *op.outputs)))
         for op in model.ops()
-        for kind, _ in _lint([op], misfits)
+        for kind, _ in _lint([op], shape_errors)
     }
     return Counter(str(fault[0]) for fault in distinct)
 
 
 def added_overwrites(a: Model, b: Model) -> list[str]:
-    """A run that keeps all tensors cannot show these."""
+    """In-place writes over a live tensor, which a run that keeps all tensors cannot show."""
     found = [chain for graph in b.graphs for chain in overwrites(graph)]
     known = sum(1 for graph in a.graphs for _ in overwrites(graph)) if found else 0
     return [

@@ -19,11 +19,11 @@ from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.inputs.trials import Noise
-from tflite_post.validate.running.runner import Subject
+from tflite_post.validate.running.runner import Entry
 from tflite_post.validate.verdict import Check
 
 
-def check_plan(result: Subject, outcome: Check) -> None:
+def check_plan(result: Entry, outcome: Check) -> None:
     if result.model.get_metadata(MEMORY_PLAN) is None:
         return
     if faults := list(plan_faults(result.graph)):
@@ -39,12 +39,12 @@ def check_plan(result: Subject, outcome: Check) -> None:
             outcome.checked.append("On TFLite Micro, the outputs are the same without the plan.")
 
 
-def _changes_outputs(planned: Subject) -> bool:
+def _changes_outputs(planned: Entry) -> bool:
     noise = next(Noise.styles())
     inputs = [noise.value(tensor.like(tensor.stored_shape)) for tensor in planned.graph.inputs]
     results = []
-    for subject in (planned, planned.without_plan()):
-        whole, graph = subject.start(Kernels.MICRO), subject.graph
+    for entry in (planned, planned.without_plan()):
+        whole, graph = entry.start(Kernels.MICRO), entry.graph
         whole.run(
             {t: value for t, value in zip(graph.inputs, inputs, strict=True) if value is not None}
         )

@@ -12,7 +12,7 @@ from tflite_post.rewrite import Fidelity
 from tflite_post.validate.inputs.lookups import LOOKUPS, stored_weight, weight_key
 from tflite_post.validate.measure import Top1, coarser, measure
 from tflite_post.validate.pairing.pair import Pair
-from tflite_post.validate.pairing.regions import Stretch
+from tflite_post.validate.pairing.regions import Region
 from tflite_post.validate.verdict import Gap, Limits
 
 RELATIVE_TOLERANCE = {Fidelity.EXACT: 0.0, Fidelity.ROUNDING: 1e-4, Fidelity.LOSSY: 0.03}
@@ -20,27 +20,27 @@ RELATIVE_TOLERANCE = {Fidelity.EXACT: 0.0, Fidelity.ROUNDING: 1e-4, Fidelity.LOS
 
 _MANY_FLIPS = 8  # chance does not flip this many near ties while it keeps none
 _FEW_STEPS = 2
-_GROSS = 0.5  # of the peak, for a tensor that uses little of its range
+_GROSS = 0.5  # the share of its peak that limits a tensor which uses little of its range
 
 
-def worst_excess(stretch: Stretch, limits: Limits) -> Gap | None:
+def worst_excess(region: Region, limits: Limits) -> Gap | None:
     """The largest gap beyond the tolerance.
 
     Each run counts by its own peak, so that a loud one hides no fault in the others, but by no
     less than the median peak, since terms that cancel leave their rounding error behind.
     """
-    if not stretch.differs:
+    if not region.differs:
         return None
-    peaks = sorted(gap.peak for gap in stretch.gaps if gap.peak) or [0.0]
+    peaks = sorted(gap.peak for gap in region.gaps if gap.peak) or [0.0]
     usual = peaks[len(peaks) // 2]
     excesses = (
-        gap for gap in stretch.gaps if not _is_tolerable(gap, max(gap.peak, usual), stretch, limits)
+        gap for gap in region.gaps if not _is_tolerable(gap, max(gap.peak, usual), region, limits)
     )
     return max(excesses, key=lambda gap: gap.relative, default=None)
 
 
-def _is_tolerable(gap: Gap, peak: float, stretch: Stretch, limits: Limits) -> bool:
-    a, b, fidelity = stretch.a, stretch.b, stretch.fidelity
+def _is_tolerable(gap: Gap, peak: float, region: Region, limits: Limits) -> bool:
+    a, b, fidelity = region.a, region.b, region.fidelity
     rtol = limits.rtol
     if rtol is None:
         rtol = RELATIVE_TOLERANCE[fidelity] if gap.steps is None and _rounds(a) else 0
@@ -59,37 +59,37 @@ def _is_tolerable(gap: Gap, peak: float, stretch: Stretch, limits: Limits) -> bo
 
 
 def _rounds(tensor: Tensor) -> bool:
-    """Integers that stand for themselves do not."""
+    """Whether its type has rounding error. Plain integers have none."""
     return tensor.dtype.is_float or "complex" in tensor.dtype.label
 
 
-def changed_constant(stretch: Stretch, pair: Pair, limits: Limits) -> Gap | None:
+def changed_constant(region: Region, pair: Pair, limits: Limits) -> Gap | None:
     """Where the same ops read the same tensors, a constant that differs beyond the tolerance.
 
     Constants of several ops may make up for each other, so those are left to the runs.
     """
-    changes = _constant_changes(stretch, pair)
+    changes = _constant_changes(region, pair)
     if len({op for op, _, _, _ in changes}) != 1:
         return None
-    is_loose = stretch.fidelity is Fidelity.LOSSY or limits != Limits()
-    rtol = RELATIVE_TOLERANCE[stretch.fidelity] if limits.rtol is None else limits.rtol
+    is_loose = region.fidelity is Fidelity.LOSSY or limits != Limits()
+    rtol = RELATIVE_TOLERANCE[region.fidelity] if limits.rtol is None else limits.rtol
     for op, position, a, b in changes:
-        # A wide tolerance is meant for results, and these runs did reach the change.
-        if is_loose and stretch.differs and (op.kind not in LOOKUPS or stretch.was_swept):
+        # The runs reached this change, and a wide tolerance applies to results, not constants.
+        if is_loose and region.differs and (op.kind not in LOOKUPS or region.was_swept):
             continue
         if _holds_data(op, position) and (gap := _gap(a, b)):
-            peak = max(gap.peak, _output_peak(stretch, op, position))
+            peak = max(gap.peak, _output_peak(region, op, position))
             is_real = a.dtype.is_float or a.is_quantized
             if gap.error > (limits.atol or 0) + rtol * peak * is_real:
                 return gap
     return None
 
 
-def _constant_changes(stretch: Stretch, pair: Pair) -> list[tuple[Op, int, Tensor, Tensor]]:
+def _constant_changes(region: Region, pair: Pair) -> list[tuple[Op, int, Tensor, Tensor]]:
     """Each as an op of the original, a position and both constants. Empty if more has changed."""
     ours, theirs = (
         [op for op in ops if not (unpacks(op) and is_weight(op.out))]
-        for ops in (stretch.ops_a, stretch.ops_b)
+        for ops in (region.ops_a, region.ops_b)
     )
     if len(ours) != len(theirs):
         return []
@@ -104,7 +104,7 @@ def _constant_changes(stretch: Stretch, pair: Pair) -> list[tuple[Op, int, Tenso
                     changes.append((old, position, stored_weight(a), stored_weight(b)))
             elif a and b:
                 is_inner = b.producer and a.producer and counterparts.get(b.producer) is a.producer
-                if not (is_inner or pair.twins.get(b) is a):
+                if not (is_inner or pair.counterparts.get(b) is a):
                     return []
             elif a is not b:
                 return []
@@ -112,7 +112,7 @@ def _constant_changes(stretch: Stretch, pair: Pair) -> list[tuple[Op, int, Tenso
 
 
 def _holds_data(op: Op, position: int) -> bool:
-    """An axis or a shape can be written in several ways, and every run reaches it."""
+    """An axis or a shape is no data: it has several spellings, and every run tests it."""
     tensor = op.input(position)
     if tensor.dtype.is_float or tensor.is_quantized:
         return True
@@ -131,12 +131,12 @@ def _gap(a: Tensor, b: Tensor) -> Gap | None:
     return measure(plain, ours, plain, theirs)
 
 
-def _output_peak(stretch: Stretch, op: Op, position: int) -> float:
+def _output_peak(region: Region, op: Op, position: int) -> float:
     """A constant that is added counts by the size of the sum."""
     is_bias = op.kind in kinds.LINEAR and position == kinds.bias_position(op.kind)
     if not (is_bias or op.kind in ("ADD", "SUB")):
         return 0
-    return max((gap.peak for gap in stretch.gaps), default=0)
+    return max((gap.peak for gap in region.gaps), default=0)
 
 
 def is_top1_lost(top1: Top1) -> bool:

@@ -72,11 +72,11 @@ def _by_unique_name(graph: Graph) -> dict[str, Tensor]:
 
 
 def _pair_interface(pair: Pair, named: Mapping[str, Tensor], outcome: Check) -> None:
-    for twin, tensor in _ends("input", pair.a.inputs, pair.b.inputs, named, outcome):
-        pair.force(twin, tensor)
-    for twin, tensor in _ends("output", pair.a.outputs, pair.b.outputs, named, outcome):
-        pair.join_outputs(twin, tensor)
-    paired = {twin for twin, _ in pair.outputs}
+    for counterpart, tensor in _ends("input", pair.a.inputs, pair.b.inputs, named, outcome):
+        pair.force(counterpart, tensor)
+    for counterpart, tensor in _ends("output", pair.a.outputs, pair.b.outputs, named, outcome):
+        pair.join_outputs(counterpart, tensor)
+    paired = {counterpart for counterpart, _ in pair.outputs}
     for tensor in pair.a.outputs:
         if tensor not in paired:
             outcome.left_out.append(f"Only the first model has the output '{tensor.name}'.")
@@ -88,13 +88,13 @@ def _ends(
     """By name, which finds the inner tensor where a model was cut; else by position."""
     placed = dict(enumerate(ours)) if len(ours) == len(theirs) else {}
     for position, tensor in enumerate(theirs):
-        twin = named.get(tensor.name) or placed.get(position)
-        if twin is None:
+        counterpart = named.get(tensor.name) or placed.get(position)
+        if counterpart is None:
             outcome.faults.append(f"The first model has nothing like the {side} '{tensor.name}'.")
             continue
-        if placed and twin in ours and twin is not placed[position]:
+        if placed and counterpart in ours and counterpart is not placed[position]:
             outcome.faults.append(f"The {side} '{tensor.name}' has moved to position {position}.")
-        yield twin, tensor
+        yield counterpart, tensor
 
 
 def _signature_faults(a: Model, b: Model, pair: Pair) -> Iterator[str]:
@@ -109,15 +109,19 @@ def _signature_faults(a: Model, b: Model, pair: Pair) -> Iterator[str]:
 
 
 def _stands_for(pair: Pair, a: Tensor, b: Tensor) -> bool:
-    """A stale signature may point at a tensor that has no twin, such as a constant."""
-    if b in pair.twins:
-        return pair.twins[b] is a
-    return not pair.has_twin(a)
+    """A stale signature may point at a tensor that has no counterpart, such as a constant."""
+    if b in pair.counterparts:
+        return pair.counterparts[b] is a
+    return not pair.has_counterpart(a)
 
 
 def _changed_ends(pair: Pair) -> Iterator[str]:
-    """These are no faults, but a reader of the verdict must know of them."""
-    inputs = [(pair.twins[tensor], tensor) for tensor in pair.b.inputs if tensor in pair.twins]
+    """A changed type or shape is no fault, but the report must mention it."""
+    inputs = [
+        (pair.counterparts[tensor], tensor)
+        for tensor in pair.b.inputs
+        if tensor in pair.counterparts
+    ]
     for a, b in (*inputs, *pair.outputs):
         if a.dtype is not b.dtype:
             yield f"'{b.name}' went from {a.dtype.label} to {b.dtype.label}, and was converted."
@@ -128,18 +132,18 @@ def _changed_ends(pair: Pair) -> Iterator[str]:
 
 
 def _match_structure(pair: Pair) -> None:
-    """Where the wiring is the same, the unknown ops line up, or an op has the same weights."""
+    """Pair the results of ops with the same wiring, place among impure ops, or weights."""
     if _is_complete(pair):
         return
     alike = _alike(pair, lambda op: op.kind in LINEAR and any(map(is_weight, op.operands[1:2])))
-    for old, new in (*_wired_alike(pair), *_unknown_ops(pair), *alike):
+    for old, new in (*_wired_alike(pair), *_impure_ops(pair), *alike):
         for a, b in zip(old.outputs, new.outputs, strict=False):
             if a.shape == b.shape and not (a.name and b.name):
                 pair.join(a, b)
 
 
-def guess(pair: Pair, refuted: set[Tensor]) -> None:
-    """Pairs both ends of ops that look alike, so that an argmax is no part of a stretch.
+def guess_inner_pairs(pair: Pair, refuted: set[Tensor]) -> None:
+    """Pairs both ends of ops that look alike, so that an argmax is no part of a region.
 
     A rewrite may have moved such an op, so a guess that fails is no fault.
     """
@@ -153,7 +157,7 @@ def guess(pair: Pair, refuted: set[Tensor]) -> None:
 
 
 def _is_complete(pair: Pair) -> bool:
-    return all(t in pair.twins or is_weight(t) for op in pair.b.ops for t in op.outputs)
+    return all(t in pair.counterparts or is_weight(t) for op in pair.b.ops for t in op.outputs)
 
 
 def _wired_alike(pair: Pair) -> Matches:
@@ -165,8 +169,8 @@ def _wired_alike(pair: Pair) -> Matches:
     if any(tensor.producer in other for op in other for tensor in op.operands):
         return ()
     # Parallel branches may have been put in another order.
-    ours = {_recipe(op) for op in pair.a.ops}
-    moved = (_recipe(new) in ours for old, new in matches if _recipe(old) != _recipe(new))
+    ours = {_op_key(op) for op in pair.a.ops}
+    moved = (_op_key(new) in ours for old, new in matches if _op_key(old) != _op_key(new))
     return () if sum(moved) > 1 else matches
 
 
@@ -175,7 +179,7 @@ def _wiring(graph: Graph) -> list[set[int]]:
     return [{graph.ops[t.producer] for t in op.operands if t.producer} for op in graph.ops]
 
 
-def _unknown_ops(pair: Pair) -> Matches:
+def _impure_ops(pair: Pair) -> Matches:
     ours, theirs = ([op for op in graph.ops if not is_pure(op)] for graph in (pair.a, pair.b))
     if [op.kind for op in ours] != [op.kind for op in theirs]:
         return ()
@@ -183,23 +187,28 @@ def _unknown_ops(pair: Pair) -> Matches:
 
 
 def _alike(pair: Pair, is_wanted: Callable[[Op], bool]) -> Iterator[tuple[Op, Op]]:
-    """Ops of one recipe, in order, where both graphs have as many."""
+    """Ops with the same key, in order, where both graphs have as many."""
     groups: dict[Hashable, tuple[list[Op], list[Op]]] = defaultdict(lambda: ([], []))
     for side, graph in enumerate((pair.a, pair.b)):
         for op in filter(is_wanted, graph.ops):
-            groups[_recipe(op)][side].append(op)
+            groups[_op_key(op)][side].append(op)
     for ours, theirs in groups.values():
         if len(ours) == len(theirs):
             yield from zip(ours, theirs, strict=True)
 
 
-def _recipe(op: Op) -> Hashable:
+def _op_key(op: Op) -> Hashable:
     """All of an op but where its inputs come from."""
     options = None if op.options.graphs else op.options
-    return op.kind, options, tuple(map(_looks, op.operands)), tuple(map(_looks, op.outputs))
+    return (
+        op.kind,
+        options,
+        tuple(map(_tensor_key, op.operands)),
+        tuple(map(_tensor_key, op.outputs)),
+    )
 
 
-def _looks(tensor: Tensor) -> Hashable:
+def _tensor_key(tensor: Tensor) -> Hashable:
     if unpacks(tensor.producer) and is_weight(tensor):
-        return _looks(tensor.producer.input(0))
+        return _tensor_key(tensor.producer.input(0))
     return tensor.encoding, content(tensor)

@@ -39,19 +39,19 @@ class Lineage(NamedTuple):
 
 
 class Pair:
-    """A graph of each model. `twins` maps tensors of `b` to those of `a`."""
+    """A graph of each model. `counterparts` maps tensors of `b` to those of `a`."""
 
     def __init__(self, a: Graph, b: Graph, lineage: Lineage | None = None) -> None:
         self.a, self.b = a, b
         self.touched = lineage.touched if lineage else None
         self.number = lineage.original if lineage else 0  # of `a`, where rules touched it
         self.pinned = lineage.pinned if lineage else {}
-        self.twins: dict[Tensor, Tensor] = {}
+        self.counterparts: dict[Tensor, Tensor] = {}
         self.outputs: list[tuple[Tensor, Tensor]] = []  # those of `b`, each after that of `a`
-        self.guesses: set[Tensor] = set()  # tensors of `b` whose twin is in doubt
+        self.guesses: set[Tensor] = set()  # tensors of `b` whose counterpart is in doubt
         self._taken: set[Tensor] = set()
 
-    def has_twin(self, a: Tensor) -> bool:
+    def has_counterpart(self, a: Tensor) -> bool:
         return a in self._taken
 
     def join(self, a: Tensor, b: Tensor) -> bool:
@@ -59,19 +59,19 @@ class Pair:
 
         Weights are compared as part of the ops that read them.
         """
-        if b in self.twins or a in self._taken or is_weight(a) or is_weight(b):
+        if b in self.counterparts or a in self._taken or is_weight(a) or is_weight(b):
             return False
         self.force(a, b)
         return True
 
     def join_outputs(self, a: Tensor, b: Tensor) -> None:
-        """An output may have a twin already: it is an input too, or is returned twice."""
+        """An output may have a counterpart already: it is an input too, or is returned twice."""
         self.outputs.append((a, b))
-        if b not in self.twins:
+        if b not in self.counterparts:
             self.force(a, b)
 
     def force(self, a: Tensor, b: Tensor) -> None:
-        self.twins[b] = a
+        self.counterparts[b] = a
         self._taken.add(a)
 
 
@@ -96,14 +96,16 @@ def by_lineage(a: Model, b: Model, lineages: Sequence[Lineage]) -> Iterator[Pair
     for graph, lineage in zip(b.graphs, lineages, strict=True):
         pair = Pair(a.graphs[lineage.original], graph, lineage)
         originals = {tensor.origin: tensor for tensor in pair.a.tensors()}
-        twins = {number: originals.get(origin) for number, origin in enumerate(lineage.origins)}
+        counterparts = {
+            number: originals.get(origin) for number, origin in enumerate(lineage.origins)
+        }
         for tensor in graph.inputs:
-            if twin := twins[tensor.origin or 0]:
-                pair.force(twin, tensor)
+            if counterpart := counterparts[tensor.origin or 0]:
+                pair.force(counterpart, tensor)
         for tensor in graph.outputs:
-            if twin := twins[tensor.origin or 0]:
-                pair.join_outputs(twin, tensor)
+            if counterpart := counterparts[tensor.origin or 0]:
+                pair.join_outputs(counterpart, tensor)
         for tensor in (tensor for op in graph.ops for tensor in op.outputs):
-            if twin := twins[tensor.origin or 0]:
-                pair.join(twin, tensor)
+            if counterpart := counterparts[tensor.origin or 0]:
+                pair.join(counterpart, tensor)
         yield pair

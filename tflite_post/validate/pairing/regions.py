@@ -1,4 +1,4 @@
-"""Where two graphs differ: the stretches between tensors that both have."""
+"""Where two graphs differ: the changed regions, between anchors, the tensors that both have."""
 
 from __future__ import annotations
 
@@ -12,30 +12,30 @@ from tflite_post.validate.pairing.pair import Pair, content
 from tflite_post.validate.verdict import Gap, Suspect
 
 
-class Stretch:
-    """The ops that give `a` in the original, and those that give `b` in its place."""
+class Region:
+    """A changed region: the ops that give `a` in the original, and `b` in the result."""
 
     def __init__(self, a: Tensor, ops_a: list[Op], b: Tensor, ops_b: list[Op]) -> None:
         self.a, self.ops_a, self.b, self.ops_b = a, ops_a, b, ops_b
         self.rules: list[str] = []
-        self.origins = _origins(ops_a)  # of the ops through which those rules touched it
+        self.origins = _origins(ops_a)  # the original ops that those rules touched
         self.graph = 0  # its number in the original
         self.fidelity = Fidelity.EXACT
         self.gaps: list[Gap] = []  # one for each run
         self.was_run = False
         self.was_swept = False  # its lookups were given every index
         self.unreached = ""  # a changed table of which some rows were never looked up
-        self.has_excuses = False  # some elements were free to differ
+        self.has_exemptions = False  # some elements were free to differ
         self.is_refused = False  # the interpreter took an input on the original's side only
-        self.is_suspect = False  # only the original's side runs, or it holds a changed unknown op
-        self.obstacle = "its result was always saturated, or no number"
+        self.must_run = False  # only the original's side runs, or an op that cannot run has changed
+        self.why_not_run = "its result was always saturated, or no number"
 
     @property
     def is_broken(self) -> bool:
-        return self.is_refused or (self.is_suspect and not self.was_run)
+        return self.is_refused or (self.must_run and not self.was_run)
 
     @property
-    def is_retuned(self) -> bool:
+    def has_same_kinds(self) -> bool:
         """Whether it is the same ops on both sides, with other weights, options or scales."""
         return sorted(op.kind for op in self.ops_a) == sorted(op.kind for op in self.ops_b)
 
@@ -49,21 +49,21 @@ class Stretch:
 
 
 class Differences:
-    """Sorts the ops of `pair.b` into those that the original has too, and stretches."""
+    """Sorts the ops of `pair.b` into those that the original has too, and regions."""
 
     def __init__(self, pair: Pair, graphs: Mapping[Graph, Graph], default: Fidelity) -> None:
         self.pair, self.graphs, self.default = pair, graphs, default
-        self.anchors_b: Collection[Tensor] = {*pair.twins, *pair.b.inputs}
-        self.anchors_a: Collection[Tensor] = {*pair.twins.values(), *pair.a.inputs}
-        self._rank_of_twin = {a: self._rank(b) for b, a in pair.twins.items()}
-        self.stretches: list[Stretch] = []
+        self.anchors_b: Collection[Tensor] = {*pair.counterparts, *pair.b.inputs}
+        self.anchors_a: Collection[Tensor] = {*pair.counterparts.values(), *pair.a.inputs}
+        self._rank_of_counterpart = {a: self._rank(b) for b, a in pair.counterparts.items()}
+        self.regions: list[Region] = []
         self.changed: list[Op] = []
         self.faults: list[str] = []
         effects = (op for op in pair.a.ops if not op.outputs)
         for op in pair.b.ops:
             self._classify(op, self._counterpart(op) if op.outputs else next(effects, None))
         for a, b in pair.outputs:
-            if pair.twins[b] is not a or (not b.producer and (a.producer or b.is_constant)):
+            if pair.counterparts[b] is not a or (not b.producer and (a.producer or b.is_constant)):
                 self._add(a, b, primary=True)
         if pair.touched is None and (lost := next(effects, None)):
             self.faults.append(f"The second model lacks {lost}.")
@@ -72,29 +72,33 @@ class Differences:
     def _compare_state_order(self) -> None:
         """No tensor ties the reading of a variable to its writing, but their order matters."""
         for op in self.pair.b.ops:
-            if op.kind != "VAR_HANDLE" or not op.outputs or op.out not in self.pair.twins:
+            if op.kind != "VAR_HANDLE" or not op.outputs or op.out not in self.pair.counterparts:
                 continue
-            before = _uses(self.pair.twins[op.out], self.pair.a)
+            before = _uses(self.pair.counterparts[op.out], self.pair.a)
             after = _uses(op.out, self.pair.b)
             if before != after and sorted(before) == sorted(after):
                 self.faults.append(f"The variable of {op} is read and written in another order.")
 
     def _counterpart(self, op: Op) -> Op | None:
-        twins = (self.pair.twins[tensor] for tensor in op.outputs if tensor in self.pair.twins)
-        return next((twin.producer for twin in twins), None)
+        counterparts = (
+            self.pair.counterparts[tensor]
+            for tensor in op.outputs
+            if tensor in self.pair.counterparts
+        )
+        return next((counterpart.producer for counterpart in counterparts), None)
 
     def _classify(self, op: Op, old: Op | None) -> None:
-        if old and self._is_same_kernel(old, op) and self._settle_inputs(old, op):
+        if old and self._is_same_kernel(old, op) and self._compare_inputs(old, op):
             return
         self.changed.append(op)
         if not op.outputs and self.pair.touched is None:
             self.faults.append(f"The first model has nothing like {op}.")
         for tensor in op.outputs:
-            if twin := self.pair.twins.get(tensor):
-                self._add(twin, tensor, primary=True)
+            if counterpart := self.pair.counterparts.get(tensor):
+                self._add(counterpart, tensor, primary=True)
 
-    def _settle_inputs(self, old: Op, new: Op) -> bool:
-        """Whether two ops of one kernel need no run to be compared."""
+    def _compare_inputs(self, old: Op, new: Op) -> bool:
+        """Whether comparing their inputs is enough for two ops of the same kind and options."""
         inputs = zip(old.inputs, new.inputs, strict=True)
         moved = [(a, b) for a, b in inputs if not self._is_same(a, b)]
         if not moved:
@@ -104,7 +108,7 @@ class Differences:
         comparable = [(a, b) for a, b in moved if a and b and a.encoding == b.encoding]
         if is_pure(new) or len(comparable) < len(moved):
             return False
-        # Such an op cannot run alone, but it is enough that it reads the same values.
+        # An impure op cannot run alone, so only the values that it reads are compared.
         for a, b in comparable:
             self._add(a, b, primary=False)
         return True
@@ -121,7 +125,7 @@ class Differences:
             if old.extras.custom_options != new.extras.custom_options or inner[0] != inner[1]:
                 return False
         return all(
-            a.encoding == b.encoding and self.pair.twins.get(b, a) is a
+            a.encoding == b.encoding and self.pair.counterparts.get(b, a) is a
             for a, b in zip(old.outputs, new.outputs, strict=True)
         )
 
@@ -141,27 +145,28 @@ class Differences:
             return a is b
         if a.encoding != b.encoding:
             return False
-        if b in self.pair.twins:
-            return self.pair.twins[b] is a
+        if b in self.pair.counterparts:
+            return self.pair.counterparts[b] is a
         if a.producer and b.producer:
             packed = unpacks(a.producer) and a.producer.kind == b.producer.kind
             return packed and self._is_same(a.producer.input(0), b.producer.input(0))
         return not (a.producer or b.producer) and content(a) == content(b)
 
     def _add(self, a: Tensor, b: Tensor, primary: bool) -> None:
-        """Unless it is `primary`, an end that both graphs have is taken as given."""
+        """Add the region that ends in `a` and `b`. Unless `primary`, an anchor needs no ops."""
         ops_a = cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
         ops_b = cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
-        # The result may compute from `b` what the original computes `a` from, as with a reshape.
+        # A rule may have moved an op, such as a reshape, from before `a` to after `b`. The
+        # region then has to start before that op.
         for start in [t for op in ops_a for t in op.operands]:
-            if ops_b and self._rank_of_twin.get(start, -1) > self._rank(b):
+            if ops_b and self._rank_of_counterpart.get(start, -1) > self._rank(b):
                 ops_a = list(dict.fromkeys([*ops_a, *cone(start, self.anchors_a)]))
-        stretch = Stretch(a, ops_a, b, ops_b)
-        stretch.graph = self.pair.number
+        region = Region(a, ops_a, b, ops_b)
+        region.graph = self.pair.number
         rules = self._rules(ops_a)
-        stretch.rules = sorted({name for name, _ in rules})
-        stretch.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
-        self.stretches.append(stretch)
+        region.rules = sorted({name for name, _ in rules})
+        region.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
+        self.regions.append(region)
 
     def _rank(self, b: Tensor) -> int:
         return self.pair.b.ops[b.producer] if b.producer else -1
@@ -171,13 +176,13 @@ class Differences:
         origins = (op.origin for op in ops if op.origin is not None)
         return {rule for origin in origins for rule in touched.get(origin, ())}
 
-    def inherit_rounding(self, stretch: Stretch) -> None:
-        """Two sides that start from different tensors also differ by what lies between those.
+    def inherit_rounding(self, region: Region) -> None:
+        """Give a region the rules that rounded a tensor between the starts of its two sides.
 
-        That happens when one rule rounds a tensor, and another merges it with an equal one.
+        The starts differ when one rule rounds a tensor, and another merges it with an equal one.
         """
-        ours = {t for op in stretch.ops_a for t in op.operands if t in self.anchors_a}
-        theirs = {self.pair.twins.get(t) for op in stretch.ops_b for t in op.operands}
+        ours = {t for op in region.ops_a for t in op.operands if t in self.anchors_a}
+        theirs = {self.pair.counterparts.get(t) for op in region.ops_b for t in op.operands}
         if not self.pair.touched or ours == theirs - {None}:
             return
         ancestors = [set(cone(start, ())) for start in ours | theirs if start]
@@ -185,11 +190,11 @@ class Differences:
         for op in between:
             for name, fidelity in self._rules([op]):
                 if fidelity is not Fidelity.EXACT:
-                    stretch.rules = sorted({*stretch.rules, name})
-                    stretch.origins |= _origins([op])
-                    stretch.fidelity = max(stretch.fidelity, fidelity)
+                    region.rules = sorted({*region.rules, name})
+                    region.origins |= _origins([op])
+                    region.fidelity = max(region.fidelity, fidelity)
 
-    def upstream(self, ends: Iterable[Tensor], stops: Collection[Tensor] = ()) -> list[Stretch]:
+    def upstream(self, ends: Iterable[Tensor], stops: Collection[Tensor] = ()) -> list[Region]:
         """The regions that these tensors of the result are computed from, back to `stops`."""
         reached = set(ends)
         pending = list(reached)
@@ -198,11 +203,11 @@ class Differences:
             fresh = [t for t in (op.operands if op else ()) if t not in reached and t not in stops]
             reached.update(fresh)
             pending += fresh
-        return [stretch for stretch in self.stretches if stretch.b in reached]
+        return [region for region in self.regions if region.b in reached]
 
     @property
     def are_all_run(self) -> bool:
-        return all(stretch.was_run for stretch in self.stretches)
+        return all(region.was_run for region in self.regions)
 
 
 def _origins(ops: Iterable[Op]) -> frozenset[int]:

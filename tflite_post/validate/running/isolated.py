@@ -1,4 +1,4 @@
-"""Runs each changed stretch on the original's own tensors at its start.
+"""Runs each changed region on the original's own tensors at its start.
 
 Error then cannot pile up, so the tolerance stays tight, and a jump in an argmax raises no alarm.
 """
@@ -23,13 +23,13 @@ from tflite_post.validate.measure import (
     is_informative,
     measure,
 )
-from tflite_post.validate.pairing.regions import Differences, Stretch
+from tflite_post.validate.pairing.regions import Differences, Region
 from tflite_post.validate.special_values import SignedZeros
 
 Values = Callable[[Tensor], "Array | None"]
 
 
-def run_stretches(
+def run_regions(
     differences: Differences,
     engine: Engine,
     original: Values,
@@ -37,34 +37,34 @@ def run_stretches(
     is_real: bool = True,
     is_singular: bool = False,
 ) -> None:
-    """`result` has the values of a whole run, for a stretch that cannot run by itself.
+    """`result` has the values of a whole run, for a region that cannot run by itself.
 
     Unless `is_real`, the original's values hold stand-ins, whose sizes need not fit together.
     If `is_singular`, the inputs were chosen to make a NaN, an infinity or a signed zero.
     """
-    _run(differences, differences.stretches, engine, original, result, is_real, is_singular)
-    for stretch in differences.stretches:
-        if stretch.was_run and not stretch.was_swept:
-            stretch.was_swept = True
-            _sweep(differences, stretch, engine, original)
+    _run(differences, differences.regions, engine, original, result, is_real, is_singular)
+    for region in differences.regions:
+        if region.was_run and not region.was_swept:
+            region.was_swept = True
+            _sweep(differences, region, engine, original)
 
 
-def _sweep(differences: Differences, stretch: Stretch, engine: Engine, original: Values) -> None:
+def _sweep(differences: Differences, region: Region, engine: Engine, original: Values) -> None:
     """Look up every row of the tables that changed, since noise meets only a few."""
 
     def runs_on(indexes: Mapping[Tensor, Array]) -> bool:
-        before = len(stretch.gaps)
-        _run(differences, [stretch], engine, lambda t: indexes.get(t, original(t)), None, False)
-        return len(stretch.gaps) > before
+        before = len(region.gaps)
+        _run(differences, [region], engine, lambda t: indexes.get(t, original(t)), None, False)
+        return len(region.gaps) > before
 
-    for sweep in Sweep.all_of(stretch, differences, original):
+    for sweep in Sweep.all_of(region, differences, original):
         if not sweep.run(runs_on):
-            stretch.unreached = sweep.table.name or "a table"
+            region.unreached = sweep.table.name or "a table"
 
 
 def _run(
     differences: Differences,
-    stretches: Sequence[Stretch],
+    regions: Sequence[Region],
     engine: Engine,
     original: Values,
     result: Values | None,
@@ -74,68 +74,68 @@ def _run(
     pair = differences.pair
 
     def converted(tensor: Tensor) -> Array | None:
-        value = original(pair.twins[tensor]) if tensor in pair.twins else None
-        return None if value is None else convert(value, pair.twins[tensor], tensor)
+        value = original(pair.counterparts[tensor]) if tensor in pair.counterparts else None
+        return None if value is None else convert(value, pair.counterparts[tensor], tensor)
 
     # Where the result now starts at an inner tensor in a coarser type, both start from that.
-    replacements = {twin: t for t in pair.b.inputs if (twin := pair.twins.get(t)) and twin.producer}
+    new_inputs = {
+        counterpart: t
+        for t in pair.b.inputs
+        if (counterpart := pair.counterparts.get(t)) and counterpart.producer
+    }
     narrowed = {
-        twin: replacement
-        for twin, replacement in replacements.items()
-        if coarser(twin, replacement) is replacement
+        counterpart: new_input
+        for counterpart, new_input in new_inputs.items()
+        if coarser(counterpart, new_input) is new_input
     }
 
     def shared(tensor: Tensor) -> Array | None:
-        value, replacement = original(tensor), narrowed.get(tensor)
-        return (
-            value
-            if value is None or replacement is None
-            else as_held_by(replacement, value, tensor)
-        )
+        value, new_input = original(tensor), narrowed.get(tensor)
+        return value if value is None or new_input is None else as_held_by(new_input, value, tensor)
 
-    a = Side(engine, pair.a, (s.ops_a for s in stretches), differences.anchors_a, shared)
-    b = Side(engine, pair.b, (s.ops_b for s in stretches), differences.anchors_b, converted)
+    a = RegionRunner(engine, pair.a, (s.ops_a for s in regions), differences.anchors_a, shared)
+    b = RegionRunner(engine, pair.b, (s.ops_b for s in regions), differences.anchors_b, converted)
     zeros = SignedZeros(pair.a, engine, original)
-    for stretch in stretches:
-        ours, theirs = a.end(stretch.a, stretch.ops_a), b.end(stretch.b, stretch.ops_b)
-        excused = None if ours is None else _excused(stretch, ours.size, a.values)
+    for region in regions:
+        ours, theirs = a.end(region.a, region.ops_a), b.end(region.b, region.ops_b)
+        exempt = None if ours is None else _exempt(region, ours.size, a.values)
         if result and (ours is None or theirs is None):
-            ours, theirs, excused = original(stretch.a), result(stretch.b), None
+            ours, theirs, exempt = original(region.a), result(region.b), None
         if ours is not None and theirs is not None:
-            gap = measure(stretch.a, ours, stretch.b, theirs, excused)
-            # Equal inputs leave only rounding error of a centred value, which a norm magnifies.
-            may_be_rounding = is_singular and stretch.fidelity is not Fidelity.EXACT
-            if may_be_rounding and 0 < gap.error < np.inf and a.is_finite(stretch.ops_a):
-                stretch.has_excuses = True
+            gap = measure(region.a, ours, region.b, theirs, exempt)
+            # On equal inputs, a centred value is pure rounding error, which a norm magnifies.
+            may_be_rounding = is_singular and region.fidelity is not Fidelity.EXACT
+            if may_be_rounding and 0 < gap.error < np.inf and a.is_finite(region.ops_a):
+                region.has_exemptions = True
             else:
-                stretch.gaps.append(gap)
-            stretch.gaps += zeros.effects(stretch.a, ours, theirs)
-            stretch.has_excuses |= excused is not None and bool(excused.any())
-            stretch.has_excuses |= any(t in narrowed for op in stretch.ops_a for t in op.operands)
-            stretch.was_run |= is_informative(ours, excused)
+                region.gaps.append(gap)
+            region.gaps += zeros.effects(region.a, ours, theirs)
+            region.has_exemptions |= exempt is not None and bool(exempt.any())
+            region.has_exemptions |= any(t in narrowed for op in region.ops_a for t in op.operands)
+            region.was_run |= is_informative(ours, exempt)
             continue
         is_one_sided = is_real and ours is not None
-        _note_failure(stretch, a, b, is_one_sided, has_lineage=pair.touched is not None)
+        _note_failure(region, a, b, is_one_sided, has_lineage=pair.touched is not None)
 
 
 def _note_failure(
-    stretch: Stretch, a: Side, b: Side, is_one_sided: bool, has_lineage: bool
+    region: Region, a: RegionRunner, b: RegionRunner, is_one_sided: bool, has_lineage: bool
 ) -> None:
-    reasons = [*a.failures(stretch.ops_a), *b.failures(stretch.ops_b)]
+    reasons = [*a.failures(region.ops_a), *b.failures(region.ops_b)]
     causes = [reason for reason in reasons if reason != NO_INPUT]
-    ops = (*stretch.ops_a, *stretch.ops_b)
+    ops = (*region.ops_a, *region.ops_b)
     is_unknown = not all(map(is_pure, ops))
-    # Our own kernels forgive more than the builtin ones, so there one good run is enough.
+    # The numpy kernels accept more inputs than the builtin ones, so for them one run is enough.
     is_refused = is_one_sided and causes and not is_unknown and not any(op.is_custom for op in ops)
-    if stretch.is_refused or (stretch.was_run and not is_refused):
+    if region.is_refused or (region.was_run and not is_refused):
         return
-    stretch.obstacle = (*causes, *reasons, "its inputs could not be made")[0]
-    stretch.is_refused = bool(is_refused)
-    stretch.is_suspect = is_one_sided or (is_unknown and not has_lineage)
+    region.why_not_run = (*causes, *reasons, "its inputs could not be made")[0]
+    region.is_refused = bool(is_refused)
+    region.must_run = is_one_sided or (is_unknown and not has_lineage)
 
 
-class Side:
-    """Runs one model's stretches. Ops read a copy of each anchor, so none sees another's result."""
+class RegionRunner:
+    """Runs one model's regions. Ops read a copy of each anchor, so none sees another's result."""
 
     def __init__(
         self,
@@ -158,7 +158,7 @@ class Side:
         self.pieces = Pieces(engine, self.values).run(self.cut.values())
 
     def end(self, tensor: Tensor, ops: list[Op]) -> Array | None:
-        """A stretch without ops ends in a constant, or in a tensor that is given."""
+        """A region without ops ends in a constant, or in a tensor that is given."""
         if ops:
             return self.values.get(tensor)
         return tensor.value if tensor.is_constant else self.given(tensor)
@@ -172,14 +172,14 @@ class Side:
         return [reason for op in ops if (reason := self.pieces.failures.get(self.cut[op]))]
 
 
-def _excused(stretch: Stretch, size: int, values: Mapping[Tensor, Array]) -> Array | None:
+def _exempt(region: Region, size: int, values: Mapping[Tensor, Array]) -> Array | None:
     """Elements that saturate on the way, which a lossy rewrite may change."""
-    if stretch.fidelity is not Fidelity.LOSSY:
+    if region.fidelity is not Fidelity.LOSSY:
         return None
     mask = None
-    for tensor in (tensor for op in stretch.ops_a for tensor in op.outputs):
+    for tensor in (tensor for op in region.ops_a for tensor in op.outputs):
         value = values.get(tensor)
-        if value is None or value.size != size or tensor is stretch.a:
+        if value is None or value.size != size or tensor is region.a:
             continue
         if tensor.quant and tensor.is_quantized:
             # An end of the range that stands for zero is a RELU, which has to stay.

@@ -13,7 +13,7 @@ from tflite_post.runtime.session import Engine, Kernels, Session
 from tflite_post.validate.inputs.trials import Feeds
 
 
-class Subject(NamedTuple):
+class Entry(NamedTuple):
     model: Model
     graph: Graph
     file: ModelFile
@@ -23,29 +23,29 @@ class Subject(NamedTuple):
     def needs_own_kernels(self) -> bool:
         return any(map(has_stand_in_kernel, self.graph.ops))
 
-    def without_plan(self) -> Subject:
+    def without_plan(self) -> Entry:
         """The first graph of a copy that has no memory plan."""
         model = read(load(self.file))
         model.set_metadata(MEMORY_PLAN, None)
         file = bytes(write(model))
         model = read(file)
-        return Subject(model, model.graphs[0], file, self.engine)
+        return Entry(model, model.graphs[0], file, self.engine)
 
     def load(self) -> None:
         self.engine.open(self.file, Kernels.BUILTIN).allocate()
 
-    def start(self, kernels: Kernels, keep_all: bool = False) -> Whole:
+    def start(self, kernels: Kernels, keep_all: bool = False) -> Runner:
         if kernels is not Kernels.OWN:
-            return Whole(self, kernels, keep_all)
-        return (OpByOp if self.needs_own_kernels else Whole)(self, Kernels.BUILTIN, keep_all)
+            return Runner(self, kernels, keep_all)
+        return (OpByOpRunner if self.needs_own_kernels else Runner)(self, Kernels.BUILTIN, keep_all)
 
 
-class Whole:
+class Runner:
     """Runs the very bytes of the file. State lasts from run to run, until `reset` or a failure."""
 
-    def __init__(self, subject: Subject, kernels: Kernels, keep_all: bool) -> None:
-        self.subject, self.kernels, self.keep_all = subject, kernels, keep_all
-        self.number = subject.model.graphs.index(subject.graph)
+    def __init__(self, entry: Entry, kernels: Kernels, keep_all: bool) -> None:
+        self.entry, self.kernels, self.keep_all = entry, kernels, keep_all
+        self.number = entry.model.graphs.index(entry.graph)
         self.session: Session | None = None
         self.values: dict[Tensor, Array] = {}
 
@@ -53,7 +53,7 @@ class Whole:
         self.session = None
 
     def run(self, feeds: Feeds) -> None:
-        model, graph, file, engine = self.subject
+        model, graph, file, engine = self.entry
         session, self.session, self.values = self.session, None, dict(feeds)
         session = session or engine.open(file, self.kernels, self.keep_all)
         if any(tensor not in feeds for tensor in graph.inputs):
@@ -66,9 +66,9 @@ class Whole:
             session.run_signature(signature.key, keyed)
         self.session = session
 
-    def again(self, kernels: Kernels) -> Whole:
+    def again(self, kernels: Kernels) -> Runner:
         """A new run on the same inputs."""
-        other = self.subject.start(kernels)
+        other = self.entry.start(kernels)
         other.run(self.values)
         return other
 
@@ -78,18 +78,18 @@ class Whole:
             return self.values[tensor]
         # A loop does not write the results that nothing reads.
         is_written = tensor.readers or not (tensor.producer and tensor.producer.options.graphs)
-        is_kept = (self.keep_all and is_written) or self.subject.graph in tensor.readers
+        is_kept = (self.keep_all and is_written) or self.entry.graph in tensor.readers
         is_readable = tensor.dtype.is_plain or tensor.dtype is DType.STRING
         if not (self.session and is_kept and is_readable):
             return None
         return self.session.read(tensor.origin or 0, self.number, borrow and tensor.dtype.is_plain)
 
 
-class OpByOp(Whole):
+class OpByOpRunner(Runner):
     """For a graph with Larq or Flex ops, which numpy computes between the builtin ones."""
 
     def run(self, feeds: Feeds) -> None:
         self.values = dict(feeds)
-        failures = Pieces(self.subject.engine, self.values).run(self.subject.graph.ops).failures
+        failures = Pieces(self.entry.engine, self.values).run(self.entry.graph.ops).failures
         for reason in failures.values():
             raise RunError(reason)

@@ -18,9 +18,9 @@ from tflite_post.validate.inputs.lookups import changed_lookups
 from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds, Trials
 from tflite_post.validate.measure import Top1, convert, is_informative, measure
 from tflite_post.validate.pairing.regions import cone
-from tflite_post.validate.running.isolated import run_stretches
+from tflite_post.validate.running.isolated import run_regions
 from tflite_post.validate.running.other_kernels import try_default_delegate, try_micro
-from tflite_post.validate.running.runner import Subject, Whole
+from tflite_post.validate.running.runner import Entry, Runner
 from tflite_post.validate.verdict import Check, Gap
 
 _TOO_SLOW = "did not finish in time"
@@ -35,29 +35,29 @@ class Divergence(NamedTuple):
     callees: list[Graph]  # of the result; a changed region in one of them may yet explain it
 
 
-class WholeCheck:
+class SideBySide:
     def __init__(
-        self, original: Subject, result: Subject, trials: Trials, outcome: Check, is_for_micro: bool
+        self, original: Entry, result: Entry, trials: Trials, outcome: Check, is_for_micro: bool
     ) -> None:
         self.is_for_micro = is_for_micro
         self.original, self.result, self.trials, self.outcome = original, result, trials, outcome
-        self.differences, self.twins = trials.differences, trials.pair.twins
+        self.differences, self.counterparts = trials.differences, trials.pair.counterparts
         self.output_gaps: dict[Tensor, Gap] = {}
         self.divergences: dict[Tensor, Divergence] = {}  # that no region of this graph explains
-        self.unrepeatable: str | None = None  # a tensor that the original gives anew each time
+        self.unrepeatable: str | None = None  # a tensor that differs between runs of the original
         self.top1: dict[Tensor, Top1] = {}
-        self.first_feeds: Feeds = {}  # that both models ran on
+        self.first_feeds: Feeds = {}  # the first inputs on which both models ran
         self.refusal = ""  # why the original does not run
         self.runs = 0
         self.was_delegated = False
         self.is_resized = False
-        self.is_singular = False  # the trials have come to those that make a NaN
+        self.is_singular = False  # the present inputs are meant to provoke a NaN
         self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
         self.compared: set[Tensor] = set()
-        self.history: list[Feeds] = []  # what has made the present state
+        self.history: list[Feeds] = []  # the inputs that led to the present state
 
     def run(self) -> Kernels | None:
-        """On the first set of kernels that runs the original."""
+        """Run the trials on the first set of kernels that runs the original, and return that."""
         written = sum(tensor.nbytes for op in self.original.graph.ops for tensor in op.outputs)
         for kernels in self._kernel_sets():
             keep_all = written < MAX_BYTES and self._can_keep_all(kernels)
@@ -71,9 +71,9 @@ class WholeCheck:
                 break
         return None
 
-    def run_resized(self, usual: WholeCheck, feeds: Feeds) -> None:
+    def run_resized(self, usual: SideBySide, feeds: Feeds) -> None:
         """One run at another size, on the kernels that `usual` found. The original may refuse."""
-        self.a, self.b = (type(w)(w.subject, w.kernels, w.keep_all) for w in (usual.a, usual.b))
+        self.a, self.b = (type(w)(w.entry, w.kernels, w.keep_all) for w in (usual.a, usual.b))
         self.was_delegated = self.is_resized = True
         with suppress(RunError):
             self._step(feeds)
@@ -88,7 +88,7 @@ class WholeCheck:
         return kernels is not Kernels.DEFAULT
 
     def try_loading(self) -> None:
-        """The original may run only at its own input shapes, and the result at none."""
+        """If the original loads, the result must load too, even though neither could be run."""
         try:
             self.result.load()
         except RunError as error:
@@ -110,7 +110,7 @@ class WholeCheck:
         inputs = "your samples" if self.trials.samples else "seeded inputs"
         if self.trials.is_dynamic:
             inputs += " of one size" if len(self.sizes) == 1 else f" of {len(self.sizes)} sizes"
-        ends = {stretch.b for stretch in self.differences.stretches if stretch.gaps}
+        ends = {region.b for region in self.differences.regions if region.gaps}
         compared = f"{len(self.compared | ends)} tensors" if self.a.keep_all else "the outputs"
         return f"ran {times} on {kernels.value} with {inputs}, and {compared} were compared."
 
@@ -167,13 +167,13 @@ class WholeCheck:
             if self._was_too_small():
                 raise
             self._only_the_first_runs(self.b.kernels, error)
-            if self.a.keep_all:  # to find the stretch that is to blame
-                run_stretches(self.differences, self.original.engine, self.a.get)
+            if self.a.keep_all:  # to find the region that is to blame
+                run_regions(self.differences, self.original.engine, self.a.get)
             return
         self.runs += 1
         self.first_feeds = self.first_feeds or feeds
         self.sizes.add(tuple(value.shape for value in feeds.values()))
-        is_builtin = type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN
+        is_builtin = type(self.b) is Runner and self.b.kernels is Kernels.BUILTIN
         if is_builtin and not (self.was_delegated or self._was_too_small()):
             self.was_delegated = True
             try_default_delegate(self.a, self.b, self.outcome)
@@ -185,7 +185,7 @@ class WholeCheck:
         self._notice_randomness()
 
     def _was_too_small(self) -> bool:
-        """A size of our own choosing that leaves nothing of an image says nothing of the result."""
+        """Whether a size that we chose shrank an image to nothing, so that the run is void."""
         if not self.is_resized and (not self.trials.is_dynamic or self.trials.samples):
             return False
         windows = (op for op in self.original.graph.ops if op.kind in CONVOLUTIONS | POOLS)
@@ -196,34 +196,34 @@ class WholeCheck:
         self.outcome.faults.append(f"Only the first model runs on {kernels.value}: {error}")
 
     def _input_for(self, tensor: Tensor) -> Array:
-        twin = self.twins.get(tensor)
-        if twin is None or (value := self.a.get(twin)) is None:
+        counterpart = self.counterparts.get(tensor)
+        if counterpart is None or (value := self.a.get(counterpart)) is None:
             raise RunError(f"it does not show its tensor '{tensor.name}'")
-        return convert(value, twin, tensor)
+        return convert(value, counterpart, tensor)
 
     def _both(self, tensors: Iterable[Tensor]) -> Iterator[tuple[Tensor, Array, Tensor, Array]]:
-        """Each tensor of the result that has a twin, with the two values."""
+        """Each tensor of the result that has a counterpart, with the two values."""
         for tensor in tensors:
-            if twin := self.twins.get(tensor):
-                ours, theirs = self.a.get(twin, borrow=True), self.b.get(tensor, borrow=True)
+            if counterpart := self.counterparts.get(tensor):
+                ours, theirs = self.a.get(counterpart, borrow=True), self.b.get(tensor, borrow=True)
                 if ours is not None and theirs is not None:
                     self.compared.add(tensor)
-                    yield twin, ours, tensor, theirs
+                    yield counterpart, ours, tensor, theirs
 
     def _compare_outputs(self) -> None:
-        for twin, ours, tensor, theirs in self._both(self.result.graph.outputs):
-            gap = measure(twin, ours, tensor, theirs)
+        for counterpart, ours, tensor, theirs in self._both(self.result.graph.outputs):
+            gap = measure(counterpart, ours, tensor, theirs)
             self.output_gaps[tensor] = gap.worst(self.output_gaps.get(tensor))
             are_scores = ours.size and ours.dtype.kind in "fiu" and ours.shape[-1:] > (1,)
             if self.trials.samples and are_scores and ours.shape == theirs.shape:
-                self.top1.setdefault(tensor, Top1()).add(twin, ours, theirs)
+                self.top1.setdefault(tensor, Top1()).add(counterpart, ours, theirs)
 
     def _compare_inside(self) -> None:
-        """Stretches need no run of their own while all is identical."""
+        """Regions need no run of their own while all is identical."""
         equal, gaps = self._first_differences()
         if gaps or not self.differences.are_all_run:
             values, engine = (self.a.get, self.b.get), self.original.engine
-            run_stretches(self.differences, engine, *values, is_singular=self.is_singular)
+            run_regions(self.differences, engine, *values, is_singular=self.is_singular)
         for tensor, gap in gaps.items():
             if tensor not in self.divergences:
                 self._explain(tensor, gap, equal)
@@ -231,22 +231,22 @@ class WholeCheck:
     def _first_differences(self) -> tuple[set[Tensor], dict[Tensor, Gap]]:
         """The tensors that are equal, and the first that differs along each path."""
         graph = self.result.graph
-        ends = {(stretch.a, stretch.b): stretch for stretch in self.differences.stretches}
+        ends = {(region.a, region.b): region for region in self.differences.regions}
         equal, downstream = set[Tensor](), set[Tensor]()
         gaps: dict[Tensor, Gap] = {}
         for reads, writes in (([], graph.inputs), *((op.operands, op.outputs) for op in graph.ops)):
             if not downstream.isdisjoint(reads):
                 downstream.update(writes)
                 continue
-            for twin, ours, tensor, theirs in self._both(writes):
-                if (gap := measure(twin, ours, tensor, theirs)).error:
+            for counterpart, ours, tensor, theirs in self._both(writes):
+                if (gap := measure(counterpart, ours, tensor, theirs)).error:
                     gaps[tensor] = gap
                     downstream.add(tensor)
                     continue
                 equal.add(tensor)
-                if (stretch := ends.get((twin, tensor))) and is_informative(ours):
+                if (region := ends.get((counterpart, tensor))) and is_informative(ours):
                     # A table needs its sweep, though the rows that were looked up are equal.
-                    stretch.was_run |= not changed_lookups(stretch)
+                    region.was_run |= not changed_lookups(region)
         return equal, gaps
 
     def _explain(self, tensor: Tensor, gap: Gap, equal: set[Tensor]) -> None:
@@ -260,18 +260,18 @@ class WholeCheck:
             writers = (op for op in graph.ops if touches_state(op) or op.options.graphs)
             causes += self.differences.upstream(t for op in writers for t in op.operands)
             callees = [other for other in model.graphs if other is not graph]
-        if any(stretch.differs or stretch.has_excuses for stretch in causes):
+        if any(region.differs or region.has_exemptions for region in causes):
             return
-        if self.unrepeatable == gap.tensor or not self._repeats(self.twins[tensor]):
+        if self.unrepeatable == gap.tensor or not self._repeats(self.counterparts[tensor]):
             self.unrepeatable = self.unrepeatable or gap.tensor
         else:
             self.divergences[tensor] = Divergence(gap, callees)
 
     def _notice_randomness(self) -> None:
-        """Also behind a rounding error, at which the search for a difference ends."""
+        """The search for differences stops at a rounding error, and may miss a random op."""
         drawn = (t for op in self.result.graph.ops if op.kind in RANDOM for t in op.outputs)
-        for twin, ours, tensor, theirs in self._both(drawn):
-            if (gap := measure(twin, ours, tensor, theirs)).error:
+        for counterpart, ours, tensor, theirs in self._both(drawn):
+            if (gap := measure(counterpart, ours, tensor, theirs)).error:
                 self.unrepeatable = self.unrepeatable or gap.tensor
 
     def _repeats(self, tensor: Tensor) -> bool:
