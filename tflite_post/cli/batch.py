@@ -66,8 +66,8 @@ def optimize_all(models: list[str], output: str, keywords: Mapping[str, Any]) ->
             return Entry(str(path), 0, report)
         except Error as error:
             cause = str(error).removeprefix(f"{path.absolute()}: ")
-            if keywords.get("no_validate"):  # a batch has children all the same
-                cause = cause.removesuffix(sandbox.WAY_OUT)
+            if isinstance(error, sandbox.ChildError) and keywords.get("no_validate"):
+                cause = error.args[0]  # without the advice: a batch has children all the same
             return Entry(str(path), error.exit_status, error=f"{path}: {cause}")
         except Exception as error:
             return Entry(str(path), 1, error=f"{path}: this is a bug in tflite_post: {error!r}")

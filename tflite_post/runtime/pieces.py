@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from itertools import groupby
 from typing import Any
 
@@ -13,11 +13,9 @@ from tflite_post.analysis.effects import is_pure
 from tflite_post.format import ModelBytes, read, write
 from tflite_post.ir import Array, Graph, Model, Op, Tensor
 from tflite_post.runtime import flex_kernels, larq_kernels
-from tflite_post.runtime.sandbox import RunError
+from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Engine, Kernels
 
-NO_INPUT = "an op before it did not run"
-FAILED_OP = re.compile(r"Node number (\d+)")
 _KERNELS: dict[str, Callable[..., Any]] = {**flex_kernels.KERNELS, **larq_kernels.KERNELS}
 
 
@@ -54,7 +52,7 @@ class Pieces:
         self.engine = engine
         self.values = values
         self.stand_in = stand_in  # for a result that cannot be had
-        self.failures: dict[Op, str] = {}
+        self.failures: dict[Op, RunError] = {}
 
     def run(self, ops: Iterable[Op]) -> Pieces:
         for is_builtin, group in groupby(ops, lambda op: is_pure(op) and not op.is_custom):
@@ -67,23 +65,20 @@ class Pieces:
 
     def _run_other(self, op: Op) -> None:
         if not has_stand_in_kernel(op):
-            return self._fail(op, f"{op.label} cannot be run on its own")
+            return self._fail(op, RunError(f"{op.label} cannot be run on its own", Cause.NO_KERNEL))
         found = [self.values.get(tensor, tensor.value) for tensor in op.operands]
+        if any(value is None for value in found):
+            return self._fail(op, RunError(cause=Cause.NO_INPUT))
         try:
-            if any(value is None for value in found):
-                raise ValueError(NO_INPUT)
             result = _KERNELS[op.kind](op, *found)
-            for tensor, value in zip(
-                op.outputs, result if len(op.outputs) > 1 else [result], strict=True
-            ):
-                self.values[tensor] = np.asarray(
-                    value, tensor.dtype.numpy if tensor.dtype.is_plain else None
-                )
+            for out, value in zip(op.outputs, result if op.outputs[1:] else [result], strict=True):
+                dtype = out.dtype.numpy if out.dtype.is_plain else None
+                self.values[out] = np.asarray(value, dtype)
         except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
-            self._fail(op, str(error))
+            self._fail(op, RunError.of(error, Cause.REFUSED))
 
-    def _fail(self, op: Op, reason: str) -> None:
-        self.failures[op] = reason
+    def _fail(self, op: Op, error: RunError) -> None:
+        self.failures[op] = copy(error)  # without the traceback, which holds an interpreter
         for tensor in op.outputs:
             if (value := self.stand_in(tensor)) is not None:
                 self.values[tensor] = value
@@ -98,10 +93,9 @@ class Pieces:
                     self._invoke(ops)
             except RunError as error:
                 if len(ops) == 1:
-                    self._fail(ops[0], str(error))
+                    self._fail(ops[0], error)
                     continue
-                named = FAILED_OP.search(str(error))
-                at = min(int(named[1]), len(ops) - 1) if named else len(ops) // 2
+                at = len(ops) // 2 if error.op is None else min(error.op, len(ops) - 1)
                 pending += [ops[at + 1 :], ops[at : at + 1], ops[:at]]
 
     def _with_inputs(self, ops: list[Op]) -> list[Op]:
@@ -111,7 +105,7 @@ class Pieces:
                 runnable.append(op)
                 coming.update(op.outputs)
             else:
-                self._fail(op, NO_INPUT)
+                self._fail(op, RunError(cause=Cause.NO_INPUT))
         return runnable
 
     def _invoke(self, ops: list[Op]) -> None:

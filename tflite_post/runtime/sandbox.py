@@ -15,6 +15,7 @@ import faulthandler
 import gc
 import os
 import pickle
+import re
 import select
 import signal
 import subprocess
@@ -23,7 +24,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum
 from importlib import import_module
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from tflite_post.errors import RequestError
@@ -46,12 +49,49 @@ _MEMORY_SETTINGS = {
     ":glibc.malloc.trim_threshold=268435456"
 }
 _KILLED = (-9, -15)  # by SIGKILL or SIGTERM, which are no doing of an interpreter's
-WAY_OUT = " --no-validate does without the check."
-_LOST = "a child process {}." + WAY_OUT
+_FAILED_OP = re.compile(r"Node number (\d+)")
+_NO_KERNEL = re.compile("custom op|Select TensorFlow op")
+_ADVICE = re.compile(" (See instructions|Make sure).*")
+_MAX_SUMMARY_LENGTH = 240
+
+
+class Cause(Enum):
+    """Why a run failed. The value is the default message."""
+
+    CRASH = "it crashed the interpreter"
+    TIMEOUT = "it did not finish in time"
+    NO_KERNEL = "the interpreter lacks an op"
+    NOT_LOADED = "the interpreter refuses the file"
+    NO_INPUT = "an op before it did not run"
+    REFUSED = "the interpreter refuses these inputs"
 
 
 class RunError(Exception):
     """An interpreter refused a model, crashed on it, or ran out of time."""
+
+    def __init__(self, message: str = "", cause: Cause = Cause.REFUSED) -> None:
+        super().__init__(message := message or cause.value)
+        self.cause = cause
+        self.op: int | None = None  # the number of the op that failed, if the interpreter says
+        self.summary = message  # short enough for a report
+        self.key = message  # equal for the same failure at another op number
+
+    @classmethod
+    def of(cls, error: Exception, cause: Cause) -> RunError:
+        """The only place that reads an interpreter's own words."""
+        words = " ".join(str(error).split()) or "it ran out of memory"
+        self = cls(words, Cause.NO_KERNEL if _NO_KERNEL.search(words) else cause)
+        self.op = int(named[1]) if (named := _FAILED_OP.search(words)) else None
+        summary = shorten(_ADVICE.sub("", words), _MAX_SUMMARY_LENGTH, placeholder=" [and more]")
+        self.summary, self.key = summary.rstrip("."), _FAILED_OP.sub("", words)
+        return self
+
+
+class ChildError(RequestError):
+    """A child process was lost through no fault of a model. `args[0]` says how."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} --no-validate does without the check."
 
 
 class _Child:
@@ -65,13 +105,13 @@ class _Child:
                 env={**_MEMORY_SETTINGS, **os.environ, "OPENBLAS_NUM_THREADS": "1"},
             )
         except OSError as error:
-            raise RequestError(_LOST.format(f"could not start: {error.strerror}")) from None
+            raise ChildError(f"a child process could not start: {error.strerror}.") from None
         self.requests = cast("BufferedWriter", self.process.stdin)
         self.replies = cast("BufferedReader", self.process.stdout)
         self.is_ready = False
         _alive.add(self)
 
-    def call(self, job: object, fatal: dict[int, str]) -> tuple[bool, Any] | None:
+    def call(self, job: object, fatal: dict[int, Cause]) -> tuple[bool, Any] | None:
         """Whether the job returned, and what it returned or raised. A death adds to `fatal`."""
         step, deadline = None, 0.0
         try:
@@ -85,10 +125,12 @@ class _Child:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(1)
             if self.process.returncode in _KILLED:
-                raise RequestError(_LOST.format("was killed, perhaps for lack of memory")) from None
+                raise ChildError(
+                    "a child process was killed, perhaps for lack of memory."
+                ) from None
             if step is None or step in fatal:
-                raise RequestError(_LOST.format("died")) from None
-            fatal[step] = "it did not finish in time" if late else "it crashed the interpreter"
+                raise ChildError("a child process died.") from None
+            fatal[step] = Cause.TIMEOUT if late else Cause.CRASH
             return None
         return message[0] == "returned", message[1]
 
@@ -119,7 +161,7 @@ def warm_up(module: str) -> None:
 
 def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Call a module's function in a child. Children are reused, one for each thread at most."""
-    fatal: dict[int, str] = {}
+    fatal: dict[int, Cause] = {}
     outcome = None
     while outcome is None:
         child = _take()
@@ -166,7 +208,7 @@ class _Job:
     """The child's side of the job in hand."""
 
     replies: BufferedWriter
-    fatal: dict[int, str]
+    fatal: dict[int, Cause]
     steps = 0
 
     @classmethod
@@ -176,19 +218,21 @@ class _Job:
 
 
 @contextmanager
-def step(seconds: float) -> Iterator[None]:
+def step(seconds: float, refusal: Cause = Cause.REFUSED) -> Iterator[None]:
     """Wraps one call into an interpreter, in the child."""
     _Job.steps += 1
     if _Job.steps in _Job.fatal:
-        raise RunError(_Job.fatal[_Job.steps])
+        raise RunError(cause=_Job.fatal[_Job.steps])
     if len(_Job.fatal) >= MAX_DEATHS and _Job.steps > max(_Job.fatal):
-        raise RunError(f"the interpreter was given up after {MAX_DEATHS} crashes or hangs")
+        raise RunError(
+            f"the interpreter was given up after {MAX_DEATHS} crashes or hangs", Cause.CRASH
+        )
     _Job.send("step", _Job.steps, seconds)
     faulthandler.dump_traceback_later(seconds, exit=True)  # needs no GIL, and no parent
     try:
         yield
     except (RuntimeError, ValueError, MemoryError) as error:
-        raise RunError(" ".join(str(error).split()) or "it ran out of memory") from None
+        raise RunError.of(error, refusal) from None
     finally:
         faulthandler.cancel_dump_traceback_later()
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from tflite_post.format import ModelFile, load, read
 from tflite_post.ir import Array
-from tflite_post.runtime.sandbox import RunError, step
+from tflite_post.runtime.sandbox import Cause, RunError, step
 
 _PACKAGES = {
     "litert": "ai_edge_litert.interpreter",
@@ -51,7 +51,7 @@ class Session:
         api = import_module(_PACKAGES[engine.package])
         resolver = "AUTO" if kernels is Kernels.DEFAULT else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
         self.timeout = engine.timeout
-        with step(self.timeout):
+        with step(self.timeout, Cause.NOT_LOADED):
             self.interpreter: Any = api.Interpreter(
                 **{"model_content" if isinstance(file, bytes) else "model_path": file},
                 num_threads=1,
@@ -103,7 +103,7 @@ class MicroSession(Session):
         self.timeout = engine.timeout
         # It gives an output by its position, and any other tensor only if it keeps all.
         self.outputs = [] if keep_all else [t.origin for t in read(load(file)).graphs[0].outputs]
-        with step(self.timeout):
+        with step(self.timeout, Cause.NOT_LOADED):
             self.interpreter = api.Interpreter.from_bytes(
                 bytes(load(file)),
                 arena_size=1 << 29,
@@ -117,7 +117,7 @@ class MicroSession(Session):
             self.interpreter.invoke()
 
     def run_signature(self, key: str, feeds: Mapping[str, Array]) -> None:
-        raise RunError("TFLite Micro runs only the first graph")
+        raise RunError("TFLite Micro runs only the first graph", Cause.NOT_LOADED)
 
     def read(self, number: int, graph: int = 0, borrow: bool = False) -> Array | None:
         try:

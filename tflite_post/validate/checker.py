@@ -12,18 +12,14 @@ from tflite_post.analysis.inference import analyze, arguments
 from tflite_post.format import load, read
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
-from tflite_post.runtime.pieces import NO_INPUT, Pieces
+from tflite_post.runtime.pieces import Pieces
+from tflite_post.runtime.sandbox import Cause
 from tflite_post.runtime.session import Engine, Kernels, has_micro
 from tflite_post.validate.inputs.samples import samples_by_graph
 from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared
 from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
 from tflite_post.validate.job import Job
-from tflite_post.validate.judging.findings import (
-    fault_of,
-    judge_regions,
-    judge_whole_runs,
-    without_advice,
-)
+from tflite_post.validate.judging.findings import fault_of, judge_regions, judge_whole_runs
 from tflite_post.validate.judging.lint import added_lint, added_overwrites, order_faults
 from tflite_post.validate.judging.memory_plan import check_plan
 from tflite_post.validate.pairing.matching import by_names, guess_inner_pairs
@@ -133,7 +129,7 @@ class _Checker:
         what = self.name_of(pair.b)
         if kernels is None:
             whole.try_loading()
-            reason = without_advice(whole.refusal or "its ops are out of order")
+            reason = whole.refusal.summary if whole.refusal else "its ops are out of order"
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
                 + " Install the extra 'micro' to try TFLite Micro too." * (not has_micro())
@@ -167,7 +163,11 @@ class _Checker:
         pair, outcome = usual.differences.pair, self.outcome
         graphs = self.b.reachable([pair.b])
         has_changed = any(each.regions for each in found if each.pair.b in graphs)
-        is_on_litert = usual.a.kernels is not Kernels.MICRO if usual.runs else usual.lacks_kernel
+        is_on_litert = (
+            usual.a.kernels is not Kernels.MICRO
+            if usual.runs
+            else usual.was_refused_for(Cause.NO_KERNEL)
+        )
         if self.job.is_for_micro or not (has_changed and is_on_litert):
             return
         feeds = usual.first_feeds or next(iter(usual.trials))[1][0]
@@ -222,7 +222,7 @@ class _Checker:
         elif not (usual.runs and whole.a.keep_all):
             values = dict(feeds)
             failures = Pieces(self.engine, values).run(known.pair.a.ops).failures
-            if any(is_pure(op) and why != NO_INPUT for op, why in failures.items()):
+            if any(is_pure(op) and why.cause is not Cause.NO_INPUT for op, why in failures.items()):
                 return None
             run_regions(differences, self.engine, values.get)
         if not (whole.runs or any(s.was_run or s.is_broken for s in differences.regions)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from textwrap import shorten
 from typing import NamedTuple
 
 from tflite_post.runtime.pieces import has_stand_in_kernel
@@ -14,7 +13,6 @@ from tflite_post.validate.pairing.regions import Differences, Region
 from tflite_post.validate.running.side_by_side import SideBySide
 from tflite_post.validate.verdict import Check, Gap, Limits
 
-_MAX_MESSAGE_LENGTH = 240
 _OWN_KERNELS = (
     "Larq and Flex ops were checked against numpy kernels of our own, which the "
     "project's tests hold against Larq's interpreter and TensorFlow's ops."
@@ -93,7 +91,7 @@ def _had_to_run(region: Region, differences: Differences, nothing_ran: bool) -> 
 
 
 def _not_run(region: Region) -> Finding:
-    why = without_advice(region.why_not_run)
+    why = region.why_not_run
     sentence = f"{_subject(region)}, and was not run: {why}."
     return Finding(sentence, f"the check could not run it: {why}")
 
@@ -152,10 +150,3 @@ def _judge_outputs(whole: SideBySide, outcome: Check) -> None:
         outcome.faults.append(f"From end to end, {clause}.")
         causes = (s for s in whole.differences.upstream([tensor]) if s.differs or s.has_exemptions)
         outcome.suspects += [suspect for s in causes for suspect in s.suspects(clause)]
-
-
-def without_advice(message: str) -> str:
-    """An interpreter's message without its advice and links, and cut where it goes on and on."""
-    for advice in (" See instructions", " Make sure"):
-        message = message.partition(advice)[0]
-    return shorten(message, _MAX_MESSAGE_LENGTH, placeholder=" [and more]").rstrip(".")

@@ -12,7 +12,8 @@ import numpy as np
 from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
-from tflite_post.runtime.pieces import NO_INPUT, Pieces
+from tflite_post.runtime.pieces import Pieces
+from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.inputs.lookups import Sweep
 from tflite_post.validate.measure import (
@@ -122,14 +123,16 @@ def _note_failure(
     region: Region, a: RegionRunner, b: RegionRunner, is_one_sided: bool, has_lineage: bool
 ) -> None:
     reasons = [*a.failures(region.ops_a), *b.failures(region.ops_b)]
-    causes = [reason for reason in reasons if reason != NO_INPUT]
+    causes = [reason for reason in reasons if reason.cause is not Cause.NO_INPUT]
     ops = (*region.ops_a, *region.ops_b)
     is_unknown = not all(map(is_pure, ops))
     # The numpy kernels accept more inputs than the builtin ones, so for them one run is enough.
     is_refused = is_one_sided and causes and not is_unknown and not any(op.is_custom for op in ops)
     if region.is_refused or (region.was_run and not is_refused):
         return
-    region.why_not_run = (*causes, *reasons, "its inputs could not be made")[0]
+    region.why_not_run = (
+        (causes or reasons)[0].summary if reasons else "its inputs could not be made"
+    )
     region.is_refused = bool(is_refused)
     region.must_run = is_one_sided or (is_unknown and not has_lineage)
 
@@ -168,7 +171,7 @@ class RegionRunner:
         tensors = (t for op in ops for t in (*self.cut[op].operands, *op.outputs))
         return all(are_finite(self.values[t]).all() for t in tensors if t in self.values)
 
-    def failures(self, ops: list[Op]) -> list[str]:
+    def failures(self, ops: list[Op]) -> list[RunError]:
         return [reason for op in ops if (reason := self.pieces.failures.get(self.cut[op]))]
 
 

@@ -91,5 +91,5 @@ class OpByOpRunner(Runner):
     def run(self, feeds: Feeds) -> None:
         self.values = dict(feeds)
         failures = Pieces(self.entry.engine, self.values).run(self.entry.graph.ops).failures
-        for reason in failures.values():
-            raise RunError(reason)
+        for error in failures.values():
+            raise error

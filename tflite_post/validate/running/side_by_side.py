@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 from tflite_post.analysis.effects import touches_state
@@ -11,8 +12,7 @@ from tflite_post.analysis.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.errors import UsageError
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Array, Graph, Shape, Tensor
-from tflite_post.runtime.pieces import FAILED_OP
-from tflite_post.runtime.sandbox import RunError
+from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.inputs.lookups import changed_lookups
 from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds, Trials
@@ -22,10 +22,6 @@ from tflite_post.validate.running.isolated import run_regions
 from tflite_post.validate.running.other_kernels import try_default_delegate, try_micro
 from tflite_post.validate.running.runner import Entry, Runner
 from tflite_post.validate.verdict import Check, Gap
-
-_TOO_SLOW = "did not finish in time"
-_NO_KERNEL = ("custom op", "Select TensorFlow op")
-_NO_OTHER_INPUT_HELPS = (*_NO_KERNEL, "on its own", "crashed", _TOO_SLOW)
 
 
 class Divergence(NamedTuple):
@@ -47,7 +43,7 @@ class SideBySide:
         self.unrepeatable: str | None = None  # a tensor that differs between runs of the original
         self.top1: dict[Tensor, Top1] = {}
         self.first_feeds: Feeds = {}  # the first inputs on which both models ran
-        self.refusal = ""  # why the original does not run
+        self.refusal: RunError | None = None  # why the original does not run
         self.runs = 0
         self.was_delegated = False
         self.is_resized = False
@@ -67,7 +63,7 @@ class SideBySide:
             self._run_trials()
             if self.runs or self.outcome.faults:
                 return kernels
-            if _TOO_SLOW in self.refusal:
+            if self.was_refused_for(Cause.TIMEOUT):
                 break
         return None
 
@@ -78,9 +74,8 @@ class SideBySide:
         with suppress(RunError):
             self._step(feeds)
 
-    @property
-    def lacks_kernel(self) -> bool:
-        return any(sign in self.refusal for sign in (*_NO_KERNEL, "on its own"))
+    def was_refused_for(self, cause: Cause) -> bool:
+        return self.refusal is not None and self.refusal.cause is cause
 
     def _can_keep_all(self, kernels: Kernels) -> bool:
         if kernels is Kernels.MICRO:
@@ -97,8 +92,8 @@ class SideBySide:
                 {op.kind for op in side.model.ops() if op.is_custom}
                 for side in (self.original, self.result)
             )
-            lacks_kernel = theirs <= ours and any(sign in str(error) for sign in _NO_KERNEL)
-            if lacks_kernel or FAILED_OP.sub("", str(error)) == FAILED_OP.sub("", self.refusal):
+            lacks_kernel = theirs <= ours and error.cause is Cause.NO_KERNEL
+            if lacks_kernel or (self.refusal and self.refusal.key == error.key):
                 return
             with suppress(RunError):
                 self.original.load()
@@ -122,40 +117,33 @@ class SideBySide:
             yield Kernels.MICRO
 
     def _run_trials(self) -> None:
-        done = 0
-        self.history, self.is_singular = [], False
+        self.history, self.is_singular, self.passed = [], False, 0
         for _, steps in self.trials:
-            error = self._run_trial(steps)
-            if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
+            if not self._run_trial(steps):
                 return
-            done += not error
             could_run_more = self.a.keep_all and not self.differences.are_all_run
-            if done >= self.trials.wanted and not could_run_more:
+            if self.passed >= self.trials.wanted and not could_run_more:
                 break
+        self.is_singular = True
         for _, steps in self.trials.singular() if self.runs else ():
-            self.is_singular = True
-            error = self._run_trial(steps)
-            if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
+            if not self._run_trial(steps):
                 return
 
-    def _run_trial(self, steps: Iterable[Feeds]) -> str:
-        """Returns why the original refused it, if it did."""
+    def _run_trial(self, steps: Iterable[Feeds]) -> bool:
+        """Returns whether a trial with other inputs could show more."""
         try:
             for feeds in steps:
                 self._step(feeds)
                 if self.outcome.faults:
-                    break
+                    return False
         except RunError as error:
-            self._note_refusal(error)
-            return str(error)
-        return ""
-
-    def _note_refusal(self, error: RunError) -> None:
-        if self.trials.samples and self.runs:
-            raise UsageError(f"the original cannot run a sample of --data: {error}") from None
-        self.refusal = self.refusal or str(error)
-        self.b.reset()
-        self.history = []
+            if self.trials.samples and self.runs:
+                raise UsageError(f"the original cannot run a sample of --data: {error}") from None
+            self.refusal, self.history = self.refusal or copy(error), []
+            self.b.reset()
+            return error.cause in (Cause.REFUSED, Cause.NO_INPUT) and not self.outcome.faults
+        self.passed += 1
+        return True
 
     def _step(self, feeds: Feeds) -> None:
         self.a.run(feeds)
@@ -164,7 +152,7 @@ class SideBySide:
         try:
             self.b.run(theirs)
         except RunError as error:
-            if self._was_too_small():
+            if error.cause is not Cause.NOT_LOADED and self._was_too_small():
                 raise
             self._only_the_first_runs(self.b.kernels, error)
             if self.a.keep_all:  # to find the region that is to blame
