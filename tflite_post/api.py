@@ -26,6 +26,7 @@ from tflite_post.report.destinations import require_place_for_page, require_writ
 from tflite_post.rewrite import Fidelity
 from tflite_post.rewrite.engine import Site
 from tflite_post.runtime import sandbox
+from tflite_post.runtime.session import Kernels
 from tflite_post.targets.target import Target
 from tflite_post.validate import CHECKER, Check, Job, Lineage, check, load_samples
 
@@ -215,7 +216,8 @@ def _check(
         return Comparison(outcome)
     with a.shared() as first, b.shared() as second:
         settings = options.limits, samples, options.interpreter, options.timeout
-        return Comparison(check(Job(first, second, lineages, fidelity, *settings, is_for_micro)))
+        kernels = (Kernels.MICRO,) if is_for_micro else ()
+        return Comparison(check(Job(first, second, lineages, fidelity, *settings, kernels)))
 
 
 def _read(model: Source) -> tuple[ModelBytes, Model]:

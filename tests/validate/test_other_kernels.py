@@ -7,6 +7,7 @@ from tests import oracle
 from tests.nets import Net
 from tflite_post import MismatchError, compare, optimize
 from tflite_post.ir import DType, Tensor
+from tflite_post.runtime.session import Kernels
 from tflite_post.validate import Job, check
 
 
@@ -47,7 +48,7 @@ def test_a_result_for_micro_is_run_there():
 
 def checked_for_micro(content):
     """Without the pipeline, which may lower or refuse what TFLite Micro gets wrong."""
-    return check(Job(content, content, is_for_micro=True))
+    return check(Job(content, content, device_kernels=(Kernels.MICRO,)))
 
 
 def test_an_op_that_tflite_micro_gets_wrong_is_named():

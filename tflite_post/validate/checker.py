@@ -16,7 +16,7 @@ from tflite_post.runtime.pieces import Pieces
 from tflite_post.runtime.sandbox import Cause
 from tflite_post.runtime.session import Engine, Kernels, has_micro
 from tflite_post.validate.inputs.samples import samples_by_graph
-from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared
+from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared, is_resizable
 from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
 from tflite_post.validate.job import Job
 from tflite_post.validate.judging.findings import fault_of, judge_regions, judge_whole_runs
@@ -123,7 +123,7 @@ class _Checker:
         pair, job, outcome = trials.pair, self.job, self.outcome
         original = Entry(self.a, pair.a, job.original, self.engine)
         result = Entry(self.b, pair.b, job.result, self.engine)
-        whole = SideBySide(original, result, trials, outcome, job.is_for_micro)
+        whole = SideBySide(original, result, trials, outcome, job.device_kernels)
         self.wholes.append(whole)
         kernels = whole.run() if self.is_in_order else None
         what = self.name_of(pair.b)
@@ -168,9 +168,11 @@ class _Checker:
             if usual.runs
             else usual.was_refused_for(Cause.NO_KERNEL)
         )
-        if self.job.is_for_micro or not (has_changed and is_on_litert):
+        if not (has_changed and is_on_litert):
             return
         feeds = usual.first_feeds or next(iter(usual.trials))[1][0]
+        if not any(is_resizable(pair, tensor, value) for tensor, value in feeds.items()):
+            return
         what, agreed, in_parts = self.name_of(pair.b), [], not usual.runs
         scratch = read(self.content)
         sizes = OtherSizes(pair, scratch, scratch.graphs[self.a.graphs.index(pair.a)], feeds)
@@ -212,7 +214,7 @@ class _Checker:
             region.was_swept = True
             # The peaks of the other runs are part of the tolerance.
             region.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
-        whole = SideBySide(usual.original, usual.result, Trials(differences), trial, False)
+        whole = SideBySide(usual.original, usual.result, Trials(differences), trial)
         if usual.runs and not tiles:
             whole.run_resized(usual, feeds)
             if not (whole.runs or trial.faults):

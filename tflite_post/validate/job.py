@@ -12,6 +12,7 @@ from tflite_post.format import ModelFile
 from tflite_post.ir import Array
 from tflite_post.rewrite import Fidelity
 from tflite_post.runtime import sandbox
+from tflite_post.runtime.session import Kernels
 from tflite_post.validate.pairing.pair import Lineage
 from tflite_post.validate.verdict import Check, Limits
 
@@ -27,7 +28,7 @@ class Job(NamedTuple):
     samples: Mapping[str, Array] | None = None
     interpreter: str = "litert"
     timeout: float | None = None
-    is_for_micro: bool = False
+    device_kernels: tuple[Kernels, ...] = ()  # further kernels that the result must run on
 
 
 def check(job: Job) -> Check:

@@ -57,7 +57,7 @@ class OtherSizes:
         """`graph` is the first of the pair in `scratch`, a copy in which shapes may change."""
         self.feeds, self.graph = feeds, graph
         self.inputs = dict(zip(pair.a.inputs, graph.inputs, strict=True))
-        self.free = [t for t, value in feeds.items() if _is_free(pair, t, value)]
+        self.free = [t for t, value in feeds.items() if is_resizable(pair, t, value)]
         self.accepted = 0
         graph.sort()
         self.known_faults = analyze(scratch)
@@ -179,7 +179,7 @@ def _with_spatial_size(shape: Shape, layout: int, resize: Resize) -> Shape:
     )
 
 
-def _is_free(pair: Pair, tensor: Tensor, value: Array) -> bool:
+def is_resizable(pair: Pair, tensor: Tensor, value: Array) -> bool:
     """An option or the target pins an input, and so does a second model of another shape."""
     if not (value.ndim and value.size) or tensor.origin in pair.pinned:
         return False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from typing import NamedTuple
@@ -33,9 +33,14 @@ class Divergence(NamedTuple):
 
 class SideBySide:
     def __init__(
-        self, original: Entry, result: Entry, trials: Trials, outcome: Check, is_for_micro: bool
+        self,
+        original: Entry,
+        result: Entry,
+        trials: Trials,
+        outcome: Check,
+        device_kernels: Sequence[Kernels] = (),
     ) -> None:
-        self.is_for_micro = is_for_micro
+        self.device_kernels = device_kernels
         self.original, self.result, self.trials, self.outcome = original, result, trials, outcome
         self.differences, self.counterparts = trials.differences, trials.pair.counterparts
         self.output_gaps: dict[Tensor, Gap] = {}
@@ -165,7 +170,7 @@ class SideBySide:
         if is_builtin and not (self.was_delegated or self._was_too_small()):
             self.was_delegated = True
             try_default_delegate(self.a, self.b, self.outcome)
-            if self.is_for_micro and self.b.number == 0 and has_micro():
+            if Kernels.MICRO in self.device_kernels and self.b.number == 0 and has_micro():
                 try_micro(self.b, self.differences, self.outcome)
         self._compare_outputs()
         if self.a.keep_all:
