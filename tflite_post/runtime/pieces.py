@@ -16,6 +16,7 @@ from tflite_post.runtime import flex_kernels, larq_kernels
 from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Engine, Kernels
 
+Values = Callable[[Tensor], "Array | None"]
 _KERNELS: dict[str, Callable[..., Any]] = {**flex_kernels.KERNELS, **larq_kernels.KERNELS}
 
 
@@ -44,13 +45,9 @@ class Pieces:
     """`values` gains the result of each op that runs, and `failures` the reason for the rest."""
 
     def __init__(
-        self,
-        engine: Engine,
-        values: dict[Tensor, Array],
-        stand_in: Callable[[Tensor], Array | None] = lambda _: None,
+        self, engine: Engine, values: dict[Tensor, Array], stand_in: Values = lambda _: None
     ) -> None:
-        self.engine = engine
-        self.values = values
+        self.engine, self.values = engine, values
         self.stand_in = stand_in  # for a result that cannot be had
         self.failures: dict[Op, RunError] = {}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -12,20 +12,25 @@ from tflite_post.analysis.inference import analyze, arguments
 from tflite_post.format import load, read
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
-from tflite_post.runtime.pieces import Pieces
+from tflite_post.runtime.pieces import Pieces, Values
 from tflite_post.runtime.sandbox import Cause
 from tflite_post.runtime.session import Engine, Kernels, has_micro
 from tflite_post.validate.inputs.samples import samples_by_graph
 from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared, is_resizable
 from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
 from tflite_post.validate.job import Job
-from tflite_post.validate.judging.findings import fault_of, judge_regions, judge_whole_runs
+from tflite_post.validate.judging.findings import (
+    fault_of,
+    judge_region_runs,
+    judge_regions,
+    judge_whole_runs,
+)
 from tflite_post.validate.judging.lint import added_lint, added_overwrites, order_faults
 from tflite_post.validate.judging.memory_plan import check_plan
 from tflite_post.validate.pairing.matching import by_names, guess_inner_pairs
 from tflite_post.validate.pairing.pair import Pair, by_lineage
-from tflite_post.validate.pairing.regions import Differences, Region
-from tflite_post.validate.running.isolated import Values, run_regions
+from tflite_post.validate.pairing.regions import Differences
+from tflite_post.validate.running.isolated import run_regions
 from tflite_post.validate.running.runner import Entry
 from tflite_post.validate.running.side_by_side import SideBySide
 from tflite_post.validate.verdict import Check, Gap
@@ -45,15 +50,13 @@ class _Checker:
         self.a, self.b = read(content), read(load(job.result))
         work = sum(map(multiply_accumulates, self.a.ops()))
         self.engine = Engine(job.interpreter, job.timeout or 10 + work / 5e7 + len(content) / 2e7)
-        before, after = _order_faults(self.a), _order_faults(self.b)
+        before, after = order_faults(self.a), order_faults(self.b)
         self.is_in_order, self.order_faults = not before, after[len(before) :]
         for graph, lineage in zip(self.b.graphs, job.lineages or (), strict=False):
             lineage.apply(self.a, graph)
         self.shape_errors = _prepare(self.a) | _prepare(self.b)
         self.samples = {} if job.samples is None else samples_by_graph(self.a, job.samples)
-        self.refuted: set[Tensor] = (
-            set()
-        )  # tensors of the result whose counterpart was a wrong guess
+        self.refuted: set[Tensor] = set()  # tensors of the result that a wrong guess paired
 
     def run(self) -> Check:
         found = self.attempt()
@@ -91,11 +94,9 @@ class _Checker:
             guess_inner_pairs(pair, self.refuted)
         return pairs
 
-    def wrong_guesses(self, found: Sequence[Differences]) -> set[Tensor]:
-        def fails(region: Region) -> bool:
-            return fault_of(region, self.job.limits) is not None
-
-        return {s.b for d in found for s in d.regions if s.b in d.pair.guesses and fails(s)}
+    def wrong_guesses(self, found: list[Differences]) -> set[Tensor]:
+        guessed = (r for each in found for r in each.regions if r.b in r.pair.guesses)
+        return {region.b for region in guessed if fault_of(region, self.job.limits)}
 
     def check_graph(self, trials: Trials) -> None:
         """Run an entry graph as a whole, and then in pieces any region that was not reached."""
@@ -158,51 +159,46 @@ class _Checker:
                 failed = Pieces(self.engine, values, noise.value).run(graph.ops).failures
                 yield values.get, all(is_static(t.shape) for op in failed for t in op.outputs)
 
-    def check_other_sizes(self, usual: SideBySide, found: Sequence[Differences]) -> None:
+    def check_other_sizes(self, usual: SideBySide, found: list[Differences]) -> None:
         """Apps resize the inputs of files that declare no dynamic size, too."""
         pair, outcome = usual.differences.pair, self.outcome
         graphs = self.b.reachable([pair.b])
         has_changed = any(each.regions for each in found if each.pair.b in graphs)
-        is_on_litert = (
-            usual.a.kernels is not Kernels.MICRO
-            if usual.runs
-            else usual.was_refused_for(Cause.NO_KERNEL)
-        )
+        lacks_kernel = usual.was_refused_for(Cause.NO_KERNEL)
+        is_on_litert = usual.a.kernels is not Kernels.MICRO if usual.runs else lacks_kernel
         if not (has_changed and is_on_litert):
             return
-        feeds = usual.first_feeds or next(iter(usual.trials))[1][0]
+        feeds = usual.runs[0] if usual.runs else next(iter(usual.trials))[1][0]
         if not any(is_resizable(pair, tensor, value) for tensor, value in feeds.items()):
             return
-        what, agreed, in_parts = self.name_of(pair.b), [], not usual.runs
-        scratch = read(self.content)
+        what, scratch = self.name_of(pair.b), read(self.content)
         sizes = OtherSizes(pair, scratch, scratch.graphs[self.a.graphs.index(pair.a)], feeds)
-        for resized in sizes:
+        agreed, in_parts = list[str](), not usual.runs
+
+        def runs_on(resized: Feeds) -> bool:
+            nonlocal in_parts
             is_tiled = bool(usual.runs and usual.a.keep_all and sizes.is_costly_batch(resized))
             trial = self.run_resized(usual, resized, found, sizes if is_tiled else None)
             if trial is None:
-                continue
-            sizes.accept()
+                return False
             in_parts |= is_tiled
             size = describe(resized, feeds)
-            is_binding = pair.touched is not None or is_declared(resized)
-            if is_binding:
+            if pair.touched is not None or is_declared(resized):
                 _add_resized(trial, size, outcome)
             elif trial.faults:
-                outcome.checked.append(
-                    f"{what} differs at {size}, which neither file declares. {trial.faults[0]}"
-                )
+                note = f"{what} differs at {size}, which neither file declares. {trial.faults[0]}"
+                outcome.checked.append(note)
             if not trial.faults:
                 agreed.append(size)
+            return True
+
+        sizes.try_each(runs_on)
         if agreed:
             part = ", region by region" if in_parts else ""
             outcome.checked.append(f"{what} was also compared at {' and at '.join(agreed)}{part}.")
 
     def run_resized(
-        self,
-        usual: SideBySide,
-        feeds: Feeds,
-        found: Sequence[Differences],
-        tiles: OtherSizes | None,
+        self, usual: SideBySide, feeds: Feeds, found: list[Differences], tiles: OtherSizes | None
     ) -> Check | None:
         """The outcome at one other size, or None if the original refuses that size.
 
@@ -227,26 +223,14 @@ class _Checker:
             if any(is_pure(op) and why.cause is not Cause.NO_INPUT for op, why in failures.items()):
                 return None
             run_regions(differences, self.engine, values.get)
-        if not (whole.runs or any(s.was_run or s.is_broken for s in differences.regions)):
+        if not (whole.runs or any(r.was_run or r.is_broken for r in differences.regions)):
             return trial if trial.faults else None
-        faults = []
-        for region in differences.regions:
-            if region.differs:
-                differences.inherit_rounding(region)
-                trial.gaps.append(max(region.gaps, key=lambda gap: gap.relative))
-            if fault := fault_of(region, self.job.limits):
-                faults.append(fault.sentence)
-                trial.suspects += region.suspects(fault.clause)
-        trial.faults[:0] = faults
+        judge_region_runs([differences], self.job.limits, trial)
         judge_whole_runs([whole], found, trial)
         return trial
 
-    def conclude(self, found: Sequence[Differences]) -> None:
+    def conclude(self, found: list[Differences]) -> None:
         outcome = self.outcome
-        for differences in found:
-            for region in differences.regions:
-                if region.differs:
-                    differences.inherit_rounding(region)
         judge_regions(found, self.job.limits, outcome)
         judge_whole_runs(self.wholes, found, outcome)
         changed = [op for differences in found for op in differences.changed]
@@ -265,10 +249,6 @@ def _add_resized(trial: Check, size: str, outcome: Check) -> None:
     for gaps, more in ((outcome.gaps, trial.gaps), (outcome.output_gaps, trial.output_gaps)):
         known = {gap.tensor for gap in gaps}
         gaps += [gap for gap in more if gap.tensor not in known]
-
-
-def _order_faults(model: Model) -> list[str]:
-    return [fault for graph in model.graphs for fault in order_faults(graph)]
 
 
 def _prepare(model: Model) -> dict[Op, str]:

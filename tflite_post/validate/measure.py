@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tflite_post.analysis.quantization import is_per_tensor, real_range, to_real, to_stored
-from tflite_post.ir import Array, Tensor
+from tflite_post.ir import Array, Shape, Tensor
 from tflite_post.validate.verdict import Gap
 
 _MASK = -1e8  # what a model adds to hide an element from a softmax is at most this
@@ -21,11 +21,6 @@ def convert(value: Array, source: Tensor, target: Tensor) -> Array:
     return to_stored(to_real(value, source), target)
 
 
-def as_held_by(other: Tensor, value: Array, tensor: Tensor) -> Array:
-    """The nearest value of `tensor` that `other` can hold too."""
-    return convert(convert(value, tensor, other), other, tensor)
-
-
 def _laid_out(value: Array, source: Tensor, target: Tensor) -> Array:
     if source.order == target.order or value.ndim != len(source.order or target.order):
         return value
@@ -38,6 +33,12 @@ def coarser(a: Tensor, b: Tensor) -> Tensor | None:
     if a.dtype is b.dtype or not quantized:
         return None
     return min(quantized, key=lambda tensor: tensor.dtype.bits)
+
+
+def fits(sizes: Shape, declared: Shape) -> bool:
+    """Whether a shape with dynamic axes allows these sizes."""
+    pairs = zip(sizes, declared, strict=True)
+    return len(sizes) == len(declared) and all(allowed in (size, -1) for size, allowed in pairs)
 
 
 def is_informative(value: Array, exempt: Array | None = None) -> bool:

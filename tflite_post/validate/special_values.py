@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tflite_post.analysis import kinds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Array, Graph, Op, Tensor
-from tflite_post.runtime.pieces import Pieces
+from tflite_post.runtime.pieces import Pieces, Values
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.measure import measure
 from tflite_post.validate.verdict import Gap
@@ -42,9 +41,7 @@ def _floats_at(op: Op, positions: tuple[int, ...]) -> list[Tensor]:
 class SignedZeros:
     """-0 equals +0, so a region that gives one for the other is judged by the ops that tell."""
 
-    def __init__(
-        self, graph: Graph, engine: Engine, original: Callable[[Tensor], Array | None]
-    ) -> None:
+    def __init__(self, graph: Graph, engine: Engine, original: Values) -> None:
         self.graph, self.engine, self.original = graph, engine, original
 
     @cached_property

@@ -39,10 +39,6 @@ class Gap(NamedTuple):
     def relative(self) -> float:
         return self.error / self.peak if self.peak else self.error
 
-    def worst(self, other: Gap | None) -> Gap:
-        """Of one tensor over two runs."""
-        return other if other and other.error > self.error else self
-
     def __str__(self) -> str:
         if self.shapes:
             ours, theirs = map(list, self.shapes)

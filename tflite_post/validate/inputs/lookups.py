@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from tflite_post.analysis import kinds
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Array, Op, Shape, Tensor, is_static
+from tflite_post.runtime.pieces import Values
+from tflite_post.validate.inputs.trials import Feeds
 from tflite_post.validate.pairing.pair import content
 from tflite_post.validate.pairing.regions import Differences, Region, cone
 
@@ -50,7 +52,8 @@ def _is_lookup(op: Op) -> bool:
     if op.kind not in LOOKUPS or op.is_opaque:
         return False
     table, indexes = map(op.input, LOOKUPS[op.kind])
-    return is_weight(table) and is_static(table.shape) and not is_weight(indexes)
+    has_rows = is_static(table.shape) and table.shape != ()
+    return has_rows and is_weight(table) and not is_weight(indexes)
 
 
 class Sweep(NamedTuple):
@@ -58,42 +61,35 @@ class Sweep(NamedTuple):
 
     table: Tensor
     rows: Shape  # the axes of the table that an index picks from
-    sources: Mapping[Tensor, Array]  # what the indexes are made from, as the original had them
+    sources: Feeds  # what the indexes are made from, as the original had them
 
     @classmethod
-    def all_of(
-        cls, region: Region, differences: Differences, original: Callable[[Tensor], Array | None]
-    ) -> Iterator[Sweep]:
+    def all_of(cls, region: Region, differences: Differences, original: Values) -> Iterator[Sweep]:
         seen = set()
         for op in changed_lookups(region):
             table, indexes = map(op.input, LOOKUPS[op.kind])
             is_ours = op in region.ops_a
             anchors = differences.anchors_a if is_ours else differences.anchors_b
-            steps = [] if indexes in anchors else cone(indexes, anchors)
+            steps = [] if indexes in anchors else cone([indexes], anchors)
             starts = [t for t in (indexes, *(t for s in steps for t in s.operands)) if t in anchors]
             is_direct = all(step.kind in _KEEP_INDEXES for step in steps)
-            counterparts = (
-                starts if is_ours else [differences.pair.counterparts.get(t, t) for t in starts]
-            )
-            sources = {
-                counterpart: value
-                for counterpart in counterparts
-                if (is_direct or counterpart.dtype.is_integer) and counterpart.dtype.is_real
-                if (value := original(counterpart)) is not None and value.size
-            }
+            if not is_ours:
+                starts = [region.pair.counterparts.get(t, t) for t in starts]
+            usable = (t for t in starts if (is_direct or t.dtype.is_integer) and t.dtype.is_real)
+            sources = {t: v for t in usable if (v := original(t)) is not None and v.size}
             rows = _rows(op, table, indexes)
             if sources and math.prod(rows) and (key := (rows, *sources)) not in seen:
                 seen.add(key)
                 yield cls(stored_weight(table), rows, sources)
 
-    def run(self, runs_on: Callable[[Mapping[Tensor, Array]], bool]) -> bool:
+    def run(self, runs_on: Callable[[Feeds], bool]) -> bool:
         """Whether all rows were run. A large table takes longer indexes, if the region does."""
         total = math.prod(self.rows)
         per_run = max(min(value.size for value in self.sources.values()) // len(self.rows), 1)
         can_grow = all(value.ndim >= min(len(self.rows), 2) for value in self.sources.values())
         limit = min(_MAX_RUNS, max(_MAX_BYTES // max(self.table.nbytes, 1), 1))
         if can_grow and total > per_run * _FEW_RUNS:
-            row_size = max(math.prod(self.table.shape or ()) // total, 1)
+            row_size = max(math.prod(self.table.sizes) // total, 1)
             factor = max(min(total // _FEW_RUNS, _MAX_ELEMENTS // row_size) // per_run, 1)
             if all(runs_on(self._feeds(at, factor)) for at in range(0, total, per_run * factor)):
                 return True
@@ -113,7 +109,6 @@ class Sweep(NamedTuple):
 
 
 def _rows(op: Op, table: Tensor, indexes: Tensor) -> Shape:
-    shape = table.shape or (0,)
     if op.kind == "GATHER_ND":
-        return shape[: max((indexes.shape or (1,))[-1], 1)]
-    return (shape[op.options["axis"] if op.kind == "GATHER" else 0],)
+        return table.sizes[: max(indexes.shape[-1], 1) if indexes.shape else 1]
+    return (table.sizes[op.options["axis"] if op.kind == "GATHER" else 0],)

@@ -12,6 +12,8 @@ import numpy as np
 from tflite_post.analysis.quantization import to_stored
 from tflite_post.errors import UsageError
 from tflite_post.ir import Array, DType, Graph, Model, Tensor
+from tflite_post.validate.inputs.trials import Feeds
+from tflite_post.validate.measure import fits
 
 
 @runtime_checkable
@@ -21,8 +23,6 @@ class _ArrayLike(Protocol):
 
 Data: TypeAlias = str | os.PathLike[str] | _ArrayLike | Mapping[str, Any] | Sequence[Any]
 """A .npz or .npy file, an array, arrays by input name or signature key, or a list of samples."""
-
-Sample: TypeAlias = "dict[Tensor, Array]"
 
 _UNNAMED = "arr_{}"  # as `numpy.savez` names positional arrays
 
@@ -44,7 +44,7 @@ def _named(loaded: object) -> dict[str, Array]:
     return {name: np.asarray(array) for name, array in arrays.items()}
 
 
-def samples_by_graph(model: Model, arrays: Mapping[str, Array]) -> dict[Graph, list[Sample]]:
+def samples_by_graph(model: Model, arrays: Mapping[str, Array]) -> dict[Graph, list[Feeds]]:
     """An entry gets samples if each of its inputs has an array."""
     keys = {graph: _keys(model, graph, arrays) for graph in model.entries}
     samples = {graph: _samples_for(keys[graph], arrays) for graph in model.entries}
@@ -76,7 +76,7 @@ def _keys(model: Model, graph: Graph, arrays: Mapping[str, Array]) -> dict[Tenso
     return keys
 
 
-def _samples_for(keys: Mapping[Tensor, list[str]], arrays: Mapping[str, Array]) -> list[Sample]:
+def _samples_for(keys: Mapping[Tensor, list[str]], arrays: Mapping[str, Array]) -> list[Feeds]:
     columns = [
         [value for key in taken for value in _split(_typed(arrays[key], tensor), tensor)]
         for tensor, taken in keys.items()
@@ -118,21 +118,15 @@ def _typed(array: Array, tensor: Tensor) -> Array:
 
 def _split(array: Array, tensor: Tensor) -> Iterator[Array]:
     """Samples are stacked along a new first axis or the batch axis, or there is just one."""
-    shape = tensor.shape or ()
+    shape = () if tensor.shape is None else tensor.shape
     batch = max(shape[0], 1) if shape else 1
-
-    def fits(*given: int) -> bool:
-        if len(given) != len(shape):
-            return False
-        return all(size in (actual, -1) for actual, size in zip(given, shape, strict=True))
-
-    if array.ndim and fits(*array.shape[1:]):
+    if array.ndim and fits(array.shape[1:], shape):
         yield from map(np.asarray, array)
-    elif array.ndim and fits(batch, *array.shape[1:]) and not len(array) % batch:
+    elif array.ndim and fits((batch, *array.shape[1:]), shape) and not len(array) % batch:
         yield from (array[start : start + batch] for start in range(0, len(array), batch))
-    elif fits(*array.shape):
+    elif fits(array.shape, shape):
         yield array
-    elif fits(1, *array.shape):
+    elif fits((1, *array.shape), shape):
         yield array[None]
     else:
         raise UsageError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.inference import analyze, infer
 from tflite_post.ir import Array, Graph, Model, Op, Shape, Tensor, is_static
 from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds
+from tflite_post.validate.measure import fits
 from tflite_post.validate.pairing.pair import Pair
 
 Shapes = Mapping[Tensor, Shape]
@@ -48,24 +49,18 @@ _RESIZES = (
 
 
 class OtherSizes:
-    """Inputs at an odd size, at an even one, and in another batch, where inference allows them.
-
-    After each, the caller says by `accept` that the original ran, or else gets a substitute.
-    """
+    """Inputs at an odd size, at an even one, and in another batch, where inference allows them."""
 
     def __init__(self, pair: Pair, scratch: Model, graph: Graph, feeds: Feeds) -> None:
         """`graph` is the first of the pair in `scratch`, a copy in which shapes may change."""
         self.feeds, self.graph = feeds, graph
         self.inputs = dict(zip(pair.a.inputs, graph.inputs, strict=True))
         self.free = [t for t, value in feeds.items() if is_resizable(pair, t, value)]
-        self.accepted = 0
+        self.has_batch = False  # another batch has run
         graph.sort()
         self.known_faults = analyze(scratch)
         self.depths = {op: _depth(op) for op in graph.ops if op.kind == "CONV_2D"}
         self.tensors = {tensor.origin: tensor for tensor in graph.tensors()}
-
-    def accept(self) -> None:
-        self.accepted += 1
 
     def is_costly_batch(self, resized: Feeds) -> bool:
         """Whether the size last offered has only another batch, and would take seconds to run."""
@@ -86,32 +81,25 @@ class OtherSizes:
                 value = np.take(value, np.arange(size), axis, mode="wrap")
         return value
 
-    def __iter__(self) -> Iterator[Feeds]:
-        has_batch = False
+    def try_each(self, runs_on: Callable[[Feeds], bool]) -> None:
+        """Where `runs_on` says that the original refused a size, a substitute is offered."""
+
+        def runs(shapes: Shapes) -> bool:
+            return bool(shapes) and self._fits(shapes) and runs_on(self._resized(shapes))
+
+        def runs_spatial(shapes: Shapes) -> bool:
+            # One run serves for the batch too, and is cheap where the image is small.
+            if not self.has_batch and runs(self._batched(self.free, shapes)):
+                self.has_batch = True
+                return True
+            return runs(shapes)
+
         for resizes in _RESIZES:
             for group in self._groups():
-                before = self.accepted
-                for shapes in self._spatial(group, resizes):
-                    # One run serves for the batch too, and is cheap where the image is small.
-                    batched = [] if has_batch else [self._batched(self.free, shapes)]
-                    ran = yield from self._first([*batched, shapes])
-                    if ran:
-                        has_batch |= ran is not shapes
-                        break
-                if self.accepted > before and group is self.free:
+                if any(map(runs_spatial, self._spatial(group, resizes))) and group is self.free:
                     break
-        if not has_batch:
-            yield from self._first([self._batched(group, {}) for group in self._groups()])
-
-    def _first(self, candidates: Sequence[Shapes]) -> Generator[Feeds, None, Shapes | None]:
-        """Offers them until one is accepted, and returns that."""
-        before = self.accepted
-        for shapes in candidates:
-            if shapes and self._fits(shapes):
-                yield self._resized(shapes)
-                if self.accepted > before:
-                    return shapes
-        return None
+        if not self.has_batch:
+            self.has_batch = any(runs(self._batched(group, {})) for group in self._groups())
 
     def _groups(self) -> list[list[Tensor]]:
         """All inputs together, or else those of one shape."""
@@ -183,17 +171,12 @@ def is_resizable(pair: Pair, tensor: Tensor, value: Array) -> bool:
     """An option or the target pins an input, and so does a second model of another shape."""
     if not (value.ndim and value.size) or tensor.origin in pair.pinned:
         return False
-    counterparts = (t for t in pair.b.inputs if pair.counterparts.get(t) is tensor)
-    return pair.touched is not None or all(t.shape == tensor.shape for t in counterparts)
+    return pair.touched is not None or pair.inputs.get(tensor, tensor).shape == tensor.shape
 
 
 def is_declared(feeds: Feeds) -> bool:
     """Whether the files say that their inputs take these sizes."""
-    shapes = ((tensor.shape, value.shape) for tensor, value in feeds.items())
-    return all(
-        declared is not None and all(d in (-1, s) for d, s in zip(declared, shape, strict=False))
-        for declared, shape in shapes
-    )
+    return all(t.shape is not None and fits(value.shape, t.shape) for t, value in feeds.items())
 
 
 def describe(resized: Feeds, usual: Feeds) -> str:

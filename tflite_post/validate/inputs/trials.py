@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from tflite_post.analysis.cost import multiply_accumulates
 from tflite_post.analysis.effects import touches_state
 from tflite_post.analysis.quantization import is_per_tensor, real_range
 from tflite_post.ir import Array, DType, Op, Shape, Tensor, is_static
-from tflite_post.validate.measure import as_held_by, coarser
 from tflite_post.validate.pairing.regions import Differences
 from tflite_post.validate.special_values import is_singular
 
@@ -37,7 +37,7 @@ class Style(NamedTuple):
     is_whole: bool = False  # floats are whole numbers, so that many are zero or equal
 
 
-_STYLES = (
+STYLES = (
     Style(None, None, (-4, 4), (0, 7)),
     Style(2, 17, (0, 1), (-400, 400), 1 / 16, keeps_stored=False),
     Style(None, 32, (-40, 40), (0, 1)),
@@ -46,6 +46,7 @@ _STYLES = (
     Style(None, 224, (0.5, 2), (0, 0)),
     Style(None, 256, (0.5, 2), (1, 2)),
 )
+# Zeros and equal values, at which a quotient or a root may be no number.
 _SINGULAR_STYLES = (
     Style(None, None, (0, 0), (0, 0), 0),
     Style(None, None, (-1, -1), (1, 1), 0),
@@ -57,15 +58,6 @@ class Noise:
     def __init__(self, seed: int, style: Style) -> None:
         self.random = np.random.default_rng(seed)
         self.style = style
-
-    @classmethod
-    def styles(cls) -> Iterator[Noise]:
-        return (cls(seed, style) for seed, style in enumerate(_STYLES))
-
-    @classmethod
-    def singular(cls) -> Iterator[Noise]:
-        """Zeros and equal values, at which a quotient or a root may be no number."""
-        return (cls(seed, style) for seed, style in enumerate(_SINGULAR_STYLES))
 
     def shape(self, tensor: Tensor) -> Shape:
         stored, shape = tensor.stored_shape, tensor.shape
@@ -135,38 +127,27 @@ class Trials:
         ops = self.pair.a.ops
         self.steps = STATEFUL_STEPS if any(map(touches_state, ops)) else 1
         self.is_dynamic = not all(is_static(tensor.shape) for tensor in self.pair.b.inputs)
-        self.is_cheap = is_cheap = sum(map(multiply_accumulates, ops)) < _MAX_CHEAP_MACS
-        self.wanted = max(3 if is_cheap and differences.regions else 1, 1 + self.is_dynamic)
+        self.is_cheap = sum(map(multiply_accumulates, ops)) < _MAX_CHEAP_MACS
+        self.wanted = max(3 if self.is_cheap and differences.regions else 1, 1 + self.is_dynamic)
         # In `compare`, the same ops with other weights most likely differ on some input.
-        if self.pair.touched is None and any(s.has_same_kinds for s in differences.regions):
+        if self.pair.touched is None and any(r.has_same_kinds for r in differences.regions):
             self.wanted = _THOROUGH_TRIALS
 
     def __iter__(self) -> Iterator[tuple[Noise, list[Feeds]]]:
         """For each trial, a source of further noise, and the original's inputs at each step."""
-        for noise in Noise.styles():
-            yield noise, self._steps(noise)
-            if self.samples:
-                return
+        return self._in_styles(STYLES[:1] if self.samples else STYLES)
 
     def singular(self) -> Iterator[tuple[Noise, list[Feeds]]]:
         """Further trials, for a graph in which a zero can make a NaN or an infinity."""
         is_wanted = self.is_cheap and self.differences.regions and not self.samples
         if is_wanted and any(map(is_singular, (*self.pair.a.ops, *self.pair.b.ops))):
-            yield from ((noise, self._steps(noise)) for noise in Noise.singular())
+            yield from self._in_styles(_SINGULAR_STYLES)
 
-    def _steps(self, noise: Noise) -> list[Feeds]:
-        new_inputs = {self.pair.counterparts.get(tensor): tensor for tensor in self.pair.b.inputs}
-        steps = self.samples or [self._noise(noise, new_inputs) for _ in range(self.steps)]
-        return [self._shared(feeds, new_inputs) for feeds in steps]
+    def _in_styles(self, styles: Sequence[Style]) -> Iterator[tuple[Noise, list[Feeds]]]:
+        for noise in map(Noise, count(), styles):
+            steps = self.samples or [self._noise(noise) for _ in range(self.steps)]
+            yield noise, [{t: self.pair.shared(t, v) for t, v in feeds.items()} for feeds in steps]
 
-    def _noise(self, noise: Noise, new_inputs: Mapping[Tensor | None, Tensor]) -> Feeds:
-        values = {t: noise.value(t, new_inputs.get(t)) for t in self.pair.a.inputs}
+    def _noise(self, noise: Noise) -> Feeds:
+        values = {t: noise.value(t, self.pair.inputs.get(t)) for t in self.pair.a.inputs}
         return {tensor: value for tensor, value in values.items() if value is not None}
-
-    def _shared(self, feeds: Feeds, new_inputs: Mapping[Tensor | None, Tensor]) -> Feeds:
-        """Where the result takes a coarser type, both models get values that it can hold."""
-        shared = dict(feeds)
-        for tensor, value in feeds.items():
-            if (new_input := new_inputs.get(tensor)) and coarser(tensor, new_input) is new_input:
-                shared[tensor] = as_held_by(new_input, value, tensor)
-        return shared

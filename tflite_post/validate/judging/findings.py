@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tflite_post.runtime.pieces import has_stand_in_kernel
@@ -25,47 +25,52 @@ class Finding(NamedTuple):
 
 
 def judge_regions(found: Sequence[Differences], limits: Limits, outcome: Check) -> None:
-    """The faults of regions are listed first, since they name a tensor and a rule."""
+    """Judge what the runs showed, and also changed constants and regions that did not run."""
     was_stopped = bool(outcome.faults)
     regions = [region for differences in found for region in differences.regions]
-    ran = sum(region.was_run for region in regions)
+    ran = [region for region in regions if region.was_run]
+
+    def other_fault(region: Region) -> Finding | None:
+        if gap := changed_constant(region, limits):
+            return _difference(region, gap)
+        if not was_stopped and (omission := _omission(region)):
+            if _had_to_run(region, nothing_ran=not ran):
+                return omission
+            outcome.left_out.append(omission.sentence)
+        return None
+
+    judge_region_runs(found, limits, outcome, other_fault)
+    if was_stopped:
+        return
+    summary = f"{len(ran)} of {len(regions)} changed regions were run. All other ops"
+    outcome.checked.append(f"{summary if regions else 'All ops'} are as they were.")
+    if any(has_stand_in_kernel(op) for region in ran for op in (*region.ops_a, *region.ops_b)):
+        outcome.checked.append(_OWN_KERNELS)
+
+
+def judge_region_runs(
+    found: Sequence[Differences],
+    limits: Limits,
+    outcome: Check,
+    other_fault: Callable[[Region], Finding | None] = lambda _: None,
+) -> None:
+    """The faults of regions are listed first, since they name a tensor and a rule."""
     faults = []
     for differences in found:
         for region in differences.regions:
             if region.differs:
+                differences.inherit_rounding(region)
                 outcome.gaps.append(max(region.gaps, key=lambda gap: gap.relative))
-            fault = fault_of(region, limits) or _constant_fault(region, differences, limits)
-            if not (fault or was_stopped) and (omission := _omission(region)):
-                if _had_to_run(region, differences, nothing_ran=not ran):
-                    fault = omission
-                else:
-                    outcome.left_out.append(omission.sentence)
-            if fault:
+            if fault := fault_of(region, limits) or other_fault(region):
                 faults.append(fault.sentence)
                 outcome.suspects += region.suspects(fault.clause)
     outcome.faults[:0] = faults
-    if was_stopped:
-        return
-    if regions:
-        outcome.checked.append(
-            f"{ran} of {len(regions)} changed regions were run. All other ops are as they were."
-        )
-    else:
-        outcome.checked.append("All ops are as they were.")
-    ops = (op for s in regions if s.was_run for op in (*s.ops_a, *s.ops_b))
-    if any(map(has_stand_in_kernel, ops)):
-        outcome.checked.append(_OWN_KERNELS)
 
 
 def fault_of(region: Region, limits: Limits) -> Finding | None:
     if gap := worst_excess(region, limits):
         return _difference(region, gap)
     return _not_run(region) if region.is_broken else None
-
-
-def _constant_fault(region: Region, differences: Differences, limits: Limits) -> Finding | None:
-    gap = changed_constant(region, differences.pair, limits) if region.was_run else None
-    return _difference(region, gap) if gap else None
 
 
 def _difference(region: Region, gap: Gap) -> Finding:
@@ -83,17 +88,16 @@ def _omission(region: Region) -> Finding | None:
     return None
 
 
-def _had_to_run(region: Region, differences: Differences, nothing_ran: bool) -> bool:
+def _had_to_run(region: Region, nothing_ran: bool) -> bool:
     """Whether it is a fault that it did not run: a rule touched it, or its weights differ."""
-    if differences.pair.touched is not None:
+    if region.pair.touched is not None:
         return bool(region.rules)
     return nothing_ran or region.has_same_kinds or bool(changed_lookups(region))
 
 
 def _not_run(region: Region) -> Finding:
-    why = region.why_not_run
-    sentence = f"{_subject(region)}, and was not run: {why}."
-    return Finding(sentence, f"the check could not run it: {why}")
+    sentence = f"{_subject(region)}, and was not run: {region.why_not_run}."
+    return Finding(sentence, f"the check could not run it: {region.why_not_run}")
 
 
 def _subject(region: Region) -> str:
@@ -104,10 +108,8 @@ def _blame(region: Region) -> str:
     return f", rewritten by {', '.join(region.rules)}" if region.rules else ""
 
 
-def judge_whole_runs(
-    wholes: Sequence[SideBySide], found: Sequence[Differences], outcome: Check
-) -> None:
-    for whole in wholes:
+def judge_whole_runs(runs: list[SideBySide], found: list[Differences], outcome: Check) -> None:
+    for whole in runs:
         if not outcome.faults:
             _judge_divergences(whole, found, outcome)
         if whole.unrepeatable:
@@ -119,17 +121,17 @@ def judge_whole_runs(
         outcome.output_gaps += [gap for gap in whole.output_gaps.values() if gap.error]
         if not outcome.faults:
             _judge_outputs(whole, outcome)
-    if shares := [share for w in wholes for top1 in w.top1.values() for share in top1.shares]:
+    if shares := [share for w in runs for top1 in w.top1.values() for share in top1.shares]:
         outcome.top1_agreement = sum(shares) / len(shares)
 
 
 def _judge_divergences(whole: SideBySide, found: Sequence[Differences], outcome: Check) -> None:
     for gap, callees in whole.divergences.values():
-        inner = [s for each in found if each.pair.b in callees for s in each.regions]
+        inner = [r for each in found if each.pair.b in callees for r in each.regions]
         if not any(region.differs or region.has_exemptions for region in inner):
             outcome.faults.append(f"They differ by {gap}, though no changed region before it does.")
             clause = f"the result differed by {gap}"
-            outcome.suspects += [suspect for s in inner for suspect in s.suspects(clause)]
+            outcome.suspects += [suspect for r in inner for suspect in r.suspects(clause)]
 
 
 def _judge_outputs(whole: SideBySide, outcome: Check) -> None:
@@ -148,5 +150,5 @@ def _judge_outputs(whole: SideBySide, outcome: Check) -> None:
                 )
             continue
         outcome.faults.append(f"From end to end, {clause}.")
-        causes = (s for s in whole.differences.upstream([tensor]) if s.differs or s.has_exemptions)
-        outcome.suspects += [suspect for s in causes for suspect in s.suspects(clause)]
+        causes = (r for r in whole.differences.upstream([tensor]) if r.differs or r.has_exemptions)
+        outcome.suspects += [suspect for r in causes for suspect in r.suspects(clause)]

@@ -10,12 +10,17 @@ import numpy as np
 from tflite_post.analysis import kinds
 from tflite_post.analysis.in_place import overwrites
 from tflite_post.analysis.versions import first_runtime, required_version
-from tflite_post.ir import DType, Graph, Model, Op, Shape, Tensor
+from tflite_post.ir import DType, Graph, Model, Op, Tensor
+from tflite_post.validate.measure import fits
 
 _BIAS_SCALE_TOLERANCE = 1e-3
 
 
-def order_faults(graph: Graph) -> Iterator[str]:
+def order_faults(model: Model) -> list[str]:
+    return [fault for graph in model.graphs for fault in _order_faults(graph)]
+
+
+def _order_faults(graph: Graph) -> Iterator[str]:
     inputs = set(graph.inputs)
     for op, rank in graph.ops.items():
         for tensor in op.operands:
@@ -37,7 +42,7 @@ def _lint(ops: Iterable[Op], shape_errors: Mapping[Op, str]) -> Iterator[tuple[s
             yield "version", fault
         for tensor in op.outputs:
             stored, shape = tensor.stored_shape, tensor.shape
-            if stored and shape is not None and not _fits(stored, shape):
+            if stored and shape is not None and not fits(stored, shape):
                 yield "shape", f"{op} is stored as {list(stored)}, but gives {list(shape)}."
         if not op.is_opaque and op.out.is_quantized:
             yield from _quantization_faults(op)
@@ -50,12 +55,6 @@ def _version_fault(op: Op) -> str | None:
     if first_runtime(op.kind, needed) and not first_runtime(op.kind, op.version):
         return f"{op} says version {op.version}, which no runtime knows."
     return None
-
-
-def _fits(stored: Shape, shape: Shape) -> bool:
-    if len(stored) != len(shape):
-        return False
-    return all(size in (held, -1) for held, size in zip(stored, shape, strict=True))
 
 
 def _quantization_faults(op: Op) -> Iterator[tuple[str, str]]:

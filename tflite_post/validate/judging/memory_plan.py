@@ -18,7 +18,7 @@ from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Op, Tensor
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.inputs.trials import Noise
+from tflite_post.validate.inputs.trials import STYLES, Noise
 from tflite_post.validate.running.runner import Entry
 from tflite_post.validate.verdict import Check
 
@@ -40,14 +40,12 @@ def check_plan(result: Entry, outcome: Check) -> None:
 
 
 def _changes_outputs(planned: Entry) -> bool:
-    noise = next(Noise.styles())
+    noise = Noise(0, STYLES[0])
     inputs = [noise.value(tensor.like(tensor.stored_shape)) for tensor in planned.graph.inputs]
     results = []
     for entry in (planned, planned.without_plan()):
         whole, graph = entry.start(Kernels.MICRO), entry.graph
-        whole.run(
-            {t: value for t, value in zip(graph.inputs, inputs, strict=True) if value is not None}
-        )
+        whole.run({t: v for t, v in zip(graph.inputs, inputs, strict=True) if v is not None})
         results.append([np.asarray(whole.get(tensor)).tobytes() for tensor in graph.outputs])
     return results[0] != results[1]
 
@@ -116,6 +114,5 @@ def _run_start(op: Op, x: Tensor, out: Tensor) -> float:
         return math.nan
     ends = [begin + size - 1 for begin, size in zip(begins, out.stored_shape, strict=True)]
     first, last = (int(np.ravel_multi_index(index, x.stored_shape)) for index in (begins, ends))
-    return (
-        first * x.dtype.bits // 8 if last - first + 1 == math.prod(out.stored_shape) else math.nan
-    )
+    is_unbroken = last - first + 1 == math.prod(out.stored_shape)
+    return first * x.dtype.bits // 8 if is_unbroken else math.nan

@@ -11,7 +11,6 @@ from tflite_post.ir import Op, Tensor
 from tflite_post.rewrite import Fidelity
 from tflite_post.validate.inputs.lookups import LOOKUPS, stored_weight, weight_key
 from tflite_post.validate.measure import Top1, coarser, measure
-from tflite_post.validate.pairing.pair import Pair
 from tflite_post.validate.pairing.regions import Region
 from tflite_post.validate.verdict import Gap, Limits
 
@@ -33,9 +32,7 @@ def worst_excess(region: Region, limits: Limits) -> Gap | None:
         return None
     peaks = sorted(gap.peak for gap in region.gaps if gap.peak) or [0.0]
     usual = peaks[len(peaks) // 2]
-    excesses = (
-        gap for gap in region.gaps if not _is_tolerable(gap, max(gap.peak, usual), region, limits)
-    )
+    excesses = (g for g in region.gaps if not _is_tolerable(g, max(g.peak, usual), region, limits))
     return max(excesses, key=lambda gap: gap.relative, default=None)
 
 
@@ -63,12 +60,12 @@ def _rounds(tensor: Tensor) -> bool:
     return tensor.dtype.is_float or "complex" in tensor.dtype.label
 
 
-def changed_constant(region: Region, pair: Pair, limits: Limits) -> Gap | None:
+def changed_constant(region: Region, limits: Limits) -> Gap | None:
     """Where the same ops read the same tensors, a constant that differs beyond the tolerance.
 
     Constants of several ops may make up for each other, so those are left to the runs.
     """
-    changes = _constant_changes(region, pair)
+    changes = _constant_changes(region) if region.was_run else []
     if len({op for op, _, _, _ in changes}) != 1:
         return None
     is_loose = region.fidelity is Fidelity.LOSSY or limits != Limits()
@@ -85,7 +82,7 @@ def changed_constant(region: Region, pair: Pair, limits: Limits) -> Gap | None:
     return None
 
 
-def _constant_changes(region: Region, pair: Pair) -> list[tuple[Op, int, Tensor, Tensor]]:
+def _constant_changes(region: Region) -> list[tuple[Op, int, Tensor, Tensor]]:
     """Each as an op of the original, a position and both constants. Empty if more has changed."""
     ours, theirs = (
         [op for op in ops if not (unpacks(op) and is_weight(op.out))]
@@ -93,9 +90,9 @@ def _constant_changes(region: Region, pair: Pair) -> list[tuple[Op, int, Tensor,
     )
     if len(ours) != len(theirs):
         return []
-    counterparts = dict(zip(theirs, ours, strict=True))
+    old_ops = dict(zip(theirs, ours, strict=True))
     changes = []
-    for new, old in counterparts.items():
+    for new, old in old_ops.items():
         if (old.kind, old.options, len(old.inputs)) != (new.kind, new.options, len(new.inputs)):
             return []
         for position, (a, b) in enumerate(zip(old.inputs, new.inputs, strict=True)):
@@ -103,8 +100,8 @@ def _constant_changes(region: Region, pair: Pair) -> list[tuple[Op, int, Tensor,
                 if weight_key(a) != weight_key(b):
                     changes.append((old, position, stored_weight(a), stored_weight(b)))
             elif a and b:
-                is_inner = b.producer and a.producer and counterparts.get(b.producer) is a.producer
-                if not (is_inner or pair.counterparts.get(b) is a):
+                is_inner = b.producer and a.producer and old_ops.get(b.producer) is a.producer
+                if not (is_inner or region.pair.counterparts.get(b) is a):
                     return []
             elif a is not b:
                 return []

@@ -9,7 +9,7 @@ from tflite_post.analysis.effects import is_pure
 from tflite_post.analysis.kinds import LINEAR
 from tflite_post.analysis.weights import is_weight, unpacks
 from tflite_post.ir import Graph, Model, Op, Tensor
-from tflite_post.validate.pairing.pair import Pair, content, may_agree
+from tflite_post.validate.pairing.pair import Pair, content
 from tflite_post.validate.verdict import Check
 
 Matches = Iterable[tuple[Op, Op]]
@@ -30,7 +30,7 @@ def by_names(a: Model, b: Model, outcome: Check) -> Iterator[Pair]:
         named = _by_unique_name(original)
         _pair_interface(pair, named, outcome)
         for name, tensor in _by_unique_name(graph).items():
-            if name in named and may_agree(named[name], tensor):
+            if name in named and _may_agree(named[name], tensor):
                 pair.join(named[name], tensor)
         _match_structure(pair)
         outcome.faults += _signature_faults(a, b, pair)
@@ -56,13 +56,19 @@ def _paired_graphs(a: Model, b: Model) -> dict[Graph, Graph]:
 
 
 def _paired_callees(a: Graph, b: Graph) -> Iterator[tuple[Graph, Graph]]:
-    def calls(graph: Graph) -> list[Op]:
-        return [op for op in graph.ops if op.options.graphs]
-
-    ours, theirs = calls(a), calls(b)
+    ours, theirs = ([op for op in graph.ops if op.options.graphs] for graph in (a, b))
     if [op.kind for op in ours] == [op.kind for op in theirs]:
         for old, new in zip(ours, theirs, strict=True):
             yield from zip(new.options.graphs, old.options.graphs, strict=False)
+
+
+def _may_agree(a: Tensor, b: Tensor) -> bool:
+    """Whether the shapes allow it. Two converter runs may give one name to different tensors."""
+    if a.shape is None or b.shape is None:
+        return True
+    if len(a.shape) != len(b.shape):
+        return False
+    return all(m == n or -1 in (m, n) for m, n in zip(a.shape[1:], b.shape[1:], strict=True))
 
 
 def _by_unique_name(graph: Graph) -> dict[str, Tensor]:
@@ -110,24 +116,17 @@ def _signature_faults(a: Model, b: Model, pair: Pair) -> Iterator[str]:
 
 def _stands_for(pair: Pair, a: Tensor, b: Tensor) -> bool:
     """A stale signature may point at a tensor that has no counterpart, such as a constant."""
-    if b in pair.counterparts:
-        return pair.counterparts[b] is a
-    return not pair.has_counterpart(a)
+    return pair.counterparts[b] is a if b in pair.counterparts else a not in pair.taken
 
 
 def _changed_ends(pair: Pair) -> Iterator[str]:
     """A changed type or shape is no fault, but the report must mention it."""
-    inputs = [
-        (pair.counterparts[tensor], tensor)
-        for tensor in pair.b.inputs
-        if tensor in pair.counterparts
-    ]
-    for a, b in (*inputs, *pair.outputs):
+    for a, b in (*pair.inputs.items(), *pair.outputs):
         if a.dtype is not b.dtype:
             yield f"'{b.name}' went from {a.dtype.label} to {b.dtype.label}, and was converted."
-    for a, b in inputs:
+    for a, b in pair.inputs.items():
         if a.shape != b.shape:
-            before, after = list(a.shape or ()), list(b.shape or ())
+            before, after = ([] if t.shape is None else list(t.shape) for t in (a, b))
             yield f"'{b.name}' went from {before} to {after}, and both models were given that."
 
 

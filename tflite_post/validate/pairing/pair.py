@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from tflite_post.analysis.weights import is_weight
-from tflite_post.ir import Graph, Model, Shape, Tensor
+from tflite_post.ir import Array, Graph, Model, Shape, Tensor
 from tflite_post.rewrite import Fidelity
+from tflite_post.validate.measure import coarser, convert
 
 Touched = Mapping[int, set[tuple[str, Fidelity]]]
 """The rules that touched each op of the original, by its number."""
@@ -49,17 +51,29 @@ class Pair:
         self.counterparts: dict[Tensor, Tensor] = {}
         self.outputs: list[tuple[Tensor, Tensor]] = []  # those of `b`, each after that of `a`
         self.guesses: set[Tensor] = set()  # tensors of `b` whose counterpart is in doubt
-        self._taken: set[Tensor] = set()
+        self.taken: set[Tensor] = set()  # tensors of `a` that have a counterpart
 
-    def has_counterpart(self, a: Tensor) -> bool:
-        return a in self._taken
+    @cached_property
+    def inputs(self) -> dict[Tensor, Tensor]:
+        """The inputs of `b`, by their counterparts."""
+        return {self.counterparts[b]: b for b in self.b.inputs if b in self.counterparts}
+
+    def is_narrowed(self, a: Tensor) -> bool:
+        """Whether `b` takes this tensor as an input of a coarser type."""
+        return a in self.inputs and coarser(a, self.inputs[a]) is self.inputs[a]
+
+    def shared(self, a: Tensor, value: Array) -> Array:
+        """The nearest value of `a` that both graphs can hold."""
+        if not self.is_narrowed(a):
+            return value
+        return convert(convert(value, a, self.inputs[a]), self.inputs[a], a)
 
     def join(self, a: Tensor, b: Tensor) -> bool:
         """Pair two inner tensors, and say so, unless one is taken or is a weight.
 
         Weights are compared as part of the ops that read them.
         """
-        if b in self.counterparts or a in self._taken or is_weight(a) or is_weight(b):
+        if b in self.counterparts or a in self.taken or is_weight(a) or is_weight(b):
             return False
         self.force(a, b)
         return True
@@ -72,7 +86,7 @@ class Pair:
 
     def force(self, a: Tensor, b: Tensor) -> None:
         self.counterparts[b] = a
-        self._taken.add(a)
+        self.taken.add(a)
 
 
 def content(tensor: Tensor) -> Hashable:
@@ -83,29 +97,14 @@ def content(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, tensor.data, tensor.is_variable, extras, scales
 
 
-def may_agree(a: Tensor, b: Tensor) -> bool:
-    """Whether the shapes allow it. Two converter runs may give one name to different tensors."""
-    if a.shape is None or b.shape is None:
-        return True
-    if len(a.shape) != len(b.shape):
-        return False
-    return all(m == n or -1 in (m, n) for m, n in zip(a.shape[1:], b.shape[1:], strict=True))
-
-
 def by_lineage(a: Model, b: Model, lineages: Sequence[Lineage]) -> Iterator[Pair]:
     for graph, lineage in zip(b.graphs, lineages, strict=True):
         pair = Pair(a.graphs[lineage.original], graph, lineage)
         originals = {tensor.origin: tensor for tensor in pair.a.tensors()}
-        counterparts = {
-            number: originals.get(origin) for number, origin in enumerate(lineage.origins)
-        }
-        for tensor in graph.inputs:
-            if counterpart := counterparts[tensor.origin or 0]:
-                pair.force(counterpart, tensor)
-        for tensor in graph.outputs:
-            if counterpart := counterparts[tensor.origin or 0]:
-                pair.join_outputs(counterpart, tensor)
-        for tensor in (tensor for op in graph.ops for tensor in op.outputs):
-            if counterpart := counterparts[tensor.origin or 0]:
-                pair.join(counterpart, tensor)
+        inner = [tensor for op in graph.ops for tensor in op.outputs]
+        joins = (graph.inputs, pair.force), (graph.outputs, pair.join_outputs), (inner, pair.join)
+        for tensors, join in joins:
+            for tensor in tensors:
+                if counterpart := originals.get(lineage.origins[tensor.origin or 0]):
+                    join(counterpart, tensor)
         yield pair

@@ -15,11 +15,10 @@ from tflite_post.validate.verdict import Gap, Suspect
 class Region:
     """A changed region: the ops that give `a` in the original, and `b` in the result."""
 
-    def __init__(self, a: Tensor, ops_a: list[Op], b: Tensor, ops_b: list[Op]) -> None:
-        self.a, self.ops_a, self.b, self.ops_b = a, ops_a, b, ops_b
+    def __init__(self, pair: Pair, a: Tensor, ops_a: list[Op], b: Tensor, ops_b: list[Op]) -> None:
+        self.pair, self.a, self.ops_a, self.b, self.ops_b = pair, a, ops_a, b, ops_b
         self.rules: list[str] = []
         self.origins = _origins(ops_a)  # the original ops that those rules touched
-        self.graph = 0  # its number in the original
         self.fidelity = Fidelity.EXACT
         self.gaps: list[Gap] = []  # one for each run
         self.was_run = False
@@ -45,7 +44,8 @@ class Region:
 
     def suspects(self, reason: str) -> list[Suspect]:
         """There is no rewrite to leave out where no rule touched it."""
-        return [Suspect(self.graph, self.origins, tuple(self.rules), reason)] if self.rules else []
+        suspect = Suspect(self.pair.number, self.origins, tuple(self.rules), reason)
+        return [suspect] if self.rules else []
 
 
 class Differences:
@@ -80,12 +80,8 @@ class Differences:
                 self.faults.append(f"The variable of {op} is read and written in another order.")
 
     def _counterpart(self, op: Op) -> Op | None:
-        counterparts = (
-            self.pair.counterparts[tensor]
-            for tensor in op.outputs
-            if tensor in self.pair.counterparts
-        )
-        return next((counterpart.producer for counterpart in counterparts), None)
+        known = self.pair.counterparts
+        return next((known[tensor].producer for tensor in op.outputs if tensor in known), None)
 
     def _classify(self, op: Op, old: Op | None) -> None:
         if old and self._is_same_kernel(old, op) and self._compare_inputs(old, op):
@@ -154,15 +150,14 @@ class Differences:
 
     def _add(self, a: Tensor, b: Tensor, primary: bool) -> None:
         """Add the region that ends in `a` and `b`. Unless `primary`, an anchor needs no ops."""
-        ops_a = cone(a, self.anchors_a) if primary or a not in self.anchors_a else []
-        ops_b = cone(b, self.anchors_b) if primary or b not in self.anchors_b else []
+        ops_a = cone([a], self.anchors_a) if primary or a not in self.anchors_a else []
+        ops_b = cone([b], self.anchors_b) if primary or b not in self.anchors_b else []
         # A rule may have moved an op, such as a reshape, from before `a` to after `b`. The
         # region then has to start before that op.
         for start in [t for op in ops_a for t in op.operands]:
             if ops_b and self._rank_of_counterpart.get(start, -1) > self._rank(b):
-                ops_a = list(dict.fromkeys([*ops_a, *cone(start, self.anchors_a)]))
-        region = Region(a, ops_a, b, ops_b)
-        region.graph = self.pair.number
+                ops_a = list(dict.fromkeys([*ops_a, *cone([start], self.anchors_a)]))
+        region = Region(self.pair, a, ops_a, b, ops_b)
         rules = self._rules(ops_a)
         region.rules = sorted({name for name, _ in rules})
         region.fidelity = max((fidelity for _, fidelity in rules), default=self.default)
@@ -173,8 +168,7 @@ class Differences:
 
     def _rules(self, ops: Iterable[Op]) -> set[tuple[str, Fidelity]]:
         touched = self.pair.touched or {}
-        origins = (op.origin for op in ops if op.origin is not None)
-        return {rule for origin in origins for rule in touched.get(origin, ())}
+        return {rule for origin in _origins(ops) for rule in touched.get(origin, ())}
 
     def inherit_rounding(self, region: Region) -> None:
         """Give a region the rules that rounded a tensor between the starts of its two sides.
@@ -185,7 +179,7 @@ class Differences:
         theirs = {self.pair.counterparts.get(t) for op in region.ops_b for t in op.operands}
         if not self.pair.touched or ours == theirs - {None}:
             return
-        ancestors = [set(cone(start, ())) for start in ours | theirs if start]
+        ancestors = [set(cone([start], ())) for start in ours | theirs if start]
         between = set.union(*ancestors) - set.intersection(*ancestors)
         for op in between:
             for name, fidelity in self._rules([op]):
@@ -197,12 +191,7 @@ class Differences:
     def upstream(self, ends: Iterable[Tensor], stops: Collection[Tensor] = ()) -> list[Region]:
         """The regions that these tensors of the result are computed from, back to `stops`."""
         reached = set(ends)
-        pending = list(reached)
-        while pending:
-            op = pending.pop().producer
-            fresh = [t for t in (op.operands if op else ()) if t not in reached and t not in stops]
-            reached.update(fresh)
-            pending += fresh
+        reached |= {t for op in cone(reached, stops) for t in op.operands if t not in stops}
         return [region for region in self.regions if region.b in reached]
 
     @property
@@ -223,10 +212,10 @@ def _is_declared_alike(old: Op, new: Op) -> bool:
     return old.version == new.version and declared[0] == declared[1]
 
 
-def cone(end: Tensor, anchors: Collection[Tensor]) -> list[Op]:
-    """The ops that compute `end` from `anchors`."""
+def cone(ends: Iterable[Tensor], anchors: Collection[Tensor]) -> list[Op]:
+    """The ops that compute `ends` from `anchors`."""
     ops: dict[Op, None] = {}
-    pending = [end.producer]
+    pending = [end.producer for end in ends]
     while pending:
         op = pending.pop()
         if op is not None and op not in ops:

@@ -5,29 +5,21 @@ Error then cannot pile up, so the tolerance stays tight, and a jump in an argmax
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from tflite_post.analysis.effects import is_pure
 from tflite_post.ir import Array, Graph, Op, Tensor
 from tflite_post.rewrite import Fidelity
-from tflite_post.runtime.pieces import Pieces
+from tflite_post.runtime.pieces import Pieces, Values
 from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.inputs.lookups import Sweep
-from tflite_post.validate.measure import (
-    are_finite,
-    as_held_by,
-    coarser,
-    convert,
-    is_informative,
-    measure,
-)
+from tflite_post.validate.inputs.trials import Feeds
+from tflite_post.validate.measure import are_finite, convert, is_informative, measure
 from tflite_post.validate.pairing.regions import Differences, Region
 from tflite_post.validate.special_values import SignedZeros
-
-Values = Callable[[Tensor], "Array | None"]
 
 
 def run_regions(
@@ -53,7 +45,7 @@ def run_regions(
 def _sweep(differences: Differences, region: Region, engine: Engine, original: Values) -> None:
     """Look up every row of the tables that changed, since noise meets only a few."""
 
-    def runs_on(indexes: Mapping[Tensor, Array]) -> bool:
+    def runs_on(indexes: Feeds) -> bool:
         before = len(region.gaps)
         _run(differences, [region], engine, lambda t: indexes.get(t, original(t)), None, False)
         return len(region.gaps) > before
@@ -79,23 +71,15 @@ def _run(
         return None if value is None else convert(value, pair.counterparts[tensor], tensor)
 
     # Where the result now starts at an inner tensor in a coarser type, both start from that.
-    new_inputs = {
-        counterpart: t
-        for t in pair.b.inputs
-        if (counterpart := pair.counterparts.get(t)) and counterpart.producer
-    }
-    narrowed = {
-        counterpart: new_input
-        for counterpart, new_input in new_inputs.items()
-        if coarser(counterpart, new_input) is new_input
-    }
+    narrowed = {tensor for tensor in pair.inputs if tensor.producer and pair.is_narrowed(tensor)}
 
     def shared(tensor: Tensor) -> Array | None:
-        value, new_input = original(tensor), narrowed.get(tensor)
-        return value if value is None or new_input is None else as_held_by(new_input, value, tensor)
+        value = original(tensor)
+        return pair.shared(tensor, value) if value is not None and tensor in narrowed else value
 
-    a = RegionRunner(engine, pair.a, (s.ops_a for s in regions), differences.anchors_a, shared)
-    b = RegionRunner(engine, pair.b, (s.ops_b for s in regions), differences.anchors_b, converted)
+    ops_a, ops_b = [op for r in regions for op in r.ops_a], [op for r in regions for op in r.ops_b]
+    a = RegionRunner(engine, pair.a, ops_a, differences.anchors_a, shared)
+    b = RegionRunner(engine, pair.b, ops_b, differences.anchors_b, converted)
     zeros = SignedZeros(pair.a, engine, original)
     for region in regions:
         ours, theirs = a.end(region.a, region.ops_a), b.end(region.b, region.ops_b)
@@ -114,14 +98,11 @@ def _run(
             region.has_exemptions |= exempt is not None and bool(exempt.any())
             region.has_exemptions |= any(t in narrowed for op in region.ops_a for t in op.operands)
             region.was_run |= is_informative(ours, exempt)
-            continue
-        is_one_sided = is_real and ours is not None
-        _note_failure(region, a, b, is_one_sided, has_lineage=pair.touched is not None)
+        else:
+            _note_failure(region, a, b, is_one_sided=is_real and ours is not None)
 
 
-def _note_failure(
-    region: Region, a: RegionRunner, b: RegionRunner, is_one_sided: bool, has_lineage: bool
-) -> None:
+def _note_failure(region: Region, a: RegionRunner, b: RegionRunner, is_one_sided: bool) -> None:
     reasons = [*a.failures(region.ops_a), *b.failures(region.ops_b)]
     causes = [reason for reason in reasons if reason.cause is not Cause.NO_INPUT]
     ops = (*region.ops_a, *region.ops_b)
@@ -130,11 +111,10 @@ def _note_failure(
     is_refused = is_one_sided and causes and not is_unknown and not any(op.is_custom for op in ops)
     if region.is_refused or (region.was_run and not is_refused):
         return
-    region.why_not_run = (
-        (causes or reasons)[0].summary if reasons else "its inputs could not be made"
-    )
+    first = next(iter(causes or reasons), None)
+    region.why_not_run = first.summary if first else "its inputs could not be made"
     region.is_refused = bool(is_refused)
-    region.must_run = is_one_sided or (is_unknown and not has_lineage)
+    region.must_run = is_one_sided or (is_unknown and region.pair.touched is None)
 
 
 class RegionRunner:
@@ -144,14 +124,14 @@ class RegionRunner:
         self,
         engine: Engine,
         graph: Graph,
-        cones: Iterable[list[Op]],
+        ops: list[Op],
         anchors: Collection[Tensor],
         given: Values,
     ) -> None:
         self.given = given
         self.values: dict[Tensor, Array] = {}
         copies: dict[Tensor | None, Tensor] = {}
-        ops = sorted({op for cone in cones for op in cone}, key=graph.ops.__getitem__)
+        ops = sorted(set(ops), key=graph.ops.__getitem__)
         for tensor in dict.fromkeys(t for op in ops for t in op.operands if t in anchors):
             value = given(tensor)
             copies[tensor] = copy = tensor.like(tensor.shape if value is None else value.shape)

@@ -102,7 +102,7 @@ def _gaps_by_op(micro: Runner) -> dict[Op, list[Gap]]:
     ops = [op for op in graph.ops if is_pure(op)]
     computed = {t for op in ops for t in (*op.operands, *op.outputs) if not t.is_constant}
     values = {tensor: value for tensor in computed if (value := micro.get(tensor)) is not None}
-    litert = RegionRunner(micro.entry.engine, graph, [ops], computed, values.get)
+    litert = RegionRunner(micro.entry.engine, graph, ops, computed, values.get)
     gaps: dict[Op, list[Gap]] = {}
     for op in ops:
         # Kernel sets disagree on what becomes of a NaN or an infinity.
@@ -110,9 +110,8 @@ def _gaps_by_op(micro: Runner) -> dict[Op, list[Gap]]:
             for tensor in op.outputs:
                 ours, theirs = litert.values.get(tensor), values.get(tensor)
                 if ours is not None and theirs is not None and ours.size == theirs.size:
-                    gap = measure(
-                        tensor, ours, tensor, theirs.reshape(ours.shape), ~are_finite(ours)
-                    )
+                    theirs = theirs.reshape(ours.shape)
+                    gap = measure(tensor, ours, tensor, theirs, ~are_finite(ours))
                     gaps.setdefault(op, []).append(gap)
     return gaps
 

@@ -11,7 +11,7 @@ from tflite_post.analysis.effects import touches_state
 from tflite_post.analysis.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.errors import UsageError
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
-from tflite_post.ir import Array, Graph, Shape, Tensor
+from tflite_post.ir import Array, Graph, Tensor
 from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.inputs.lookups import changed_lookups
@@ -47,24 +47,23 @@ class SideBySide:
         self.divergences: dict[Tensor, Divergence] = {}  # that no region of this graph explains
         self.unrepeatable: str | None = None  # a tensor that differs between runs of the original
         self.top1: dict[Tensor, Top1] = {}
-        self.first_feeds: Feeds = {}  # the first inputs on which both models ran
         self.refusal: RunError | None = None  # why the original does not run
-        self.runs = 0
-        self.was_delegated = False
-        self.is_resized = False
+        self.runs: list[Feeds] = []  # the inputs on which both models ran
+        self.is_resized = self.tried_other_kernels = False
         self.is_singular = False  # the present inputs are meant to provoke a NaN
-        self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
         self.compared: set[Tensor] = set()
         self.history: list[Feeds] = []  # the inputs that led to the present state
 
     def run(self) -> Kernels | None:
         """Run the trials on the first set of kernels that runs the original, and return that."""
         written = sum(tensor.nbytes for op in self.original.graph.ops for tensor in op.outputs)
-        for kernels in self._kernel_sets():
-            keep_all = written < MAX_BYTES and self._can_keep_all(kernels)
-            self.a, self.b = (
-                side.start(kernels, keep_all) for side in (self.original, self.result)
-            )
+        has_plan = any(e.model.get_metadata(MEMORY_PLAN) for e in (self.original, self.result))
+        last = [Kernels.OWN] if self.original.needs_own_kernels else [Kernels.MICRO] * has_micro()
+        for kernels in (Kernels.BUILTIN, Kernels.DEFAULT, *last):
+            hides_tensors = kernels is Kernels.DEFAULT or (kernels is Kernels.MICRO and has_plan)
+            keep_all = written < MAX_BYTES and not hides_tensors
+            self.a = self.original.start(kernels, keep_all)
+            self.b = self.result.start(kernels, keep_all)
             self._run_trials()
             if self.runs or self.outcome.faults:
                 return kernels
@@ -75,17 +74,12 @@ class SideBySide:
     def run_resized(self, usual: SideBySide, feeds: Feeds) -> None:
         """One run at another size, on the kernels that `usual` found. The original may refuse."""
         self.a, self.b = (type(w)(w.entry, w.kernels, w.keep_all) for w in (usual.a, usual.b))
-        self.was_delegated = self.is_resized = True
+        self.tried_other_kernels = self.is_resized = True
         with suppress(RunError):
             self._step(feeds)
 
     def was_refused_for(self, cause: Cause) -> bool:
         return self.refusal is not None and self.refusal.cause is cause
-
-    def _can_keep_all(self, kernels: Kernels) -> bool:
-        if kernels is Kernels.MICRO:
-            return not any(s.model.get_metadata(MEMORY_PLAN) for s in (self.original, self.result))
-        return kernels is not Kernels.DEFAULT
 
     def try_loading(self) -> None:
         """If the original loads, the result must load too, even though neither could be run."""
@@ -93,11 +87,9 @@ class SideBySide:
             self.result.load()
         except RunError as error:
             # Behind a computed shape, LiteRT finds that it cannot do an op only when it runs.
-            ours, theirs = (
-                {op.kind for op in side.model.ops() if op.is_custom}
-                for side in (self.original, self.result)
-            )
-            lacks_kernel = theirs <= ours and error.cause is Cause.NO_KERNEL
+            known = {op.kind for op in self.original.model.ops()}
+            needed = {op.kind for op in self.result.model.ops() if op.is_custom}
+            lacks_kernel = error.cause is Cause.NO_KERNEL and needed <= known
             if lacks_kernel or (self.refusal and self.refusal.key == error.key):
                 return
             with suppress(RunError):
@@ -106,28 +98,22 @@ class SideBySide:
 
     def summary(self, kernels: Kernels) -> str:
         """What follows "The model" in the report."""
-        times = "once" if self.runs == 1 else f"{self.runs} times"
+        times = "once" if len(self.runs) == 1 else f"{len(self.runs)} times"
         inputs = "your samples" if self.trials.samples else "seeded inputs"
         if self.trials.is_dynamic:
-            inputs += " of one size" if len(self.sizes) == 1 else f" of {len(self.sizes)} sizes"
+            sizes = len({tuple(value.shape for value in feeds.values()) for feeds in self.runs})
+            inputs += " of one size" if sizes == 1 else f" of {sizes} sizes"
         ends = {region.b for region in self.differences.regions if region.gaps}
         compared = f"{len(self.compared | ends)} tensors" if self.a.keep_all else "the outputs"
         return f"ran {times} on {kernels.value} with {inputs}, and {compared} were compared."
 
-    def _kernel_sets(self) -> Iterator[Kernels]:
-        yield from (Kernels.BUILTIN, Kernels.DEFAULT)
-        if self.original.needs_own_kernels:
-            yield Kernels.OWN
-        elif has_micro():
-            yield Kernels.MICRO
-
     def _run_trials(self) -> None:
-        self.history, self.is_singular, self.passed = [], False, 0
+        self.history, self.is_singular, self.completed = [], False, 0
         for _, steps in self.trials:
             if not self._run_trial(steps):
                 return
             could_run_more = self.a.keep_all and not self.differences.are_all_run
-            if self.passed >= self.trials.wanted and not could_run_more:
+            if self.completed >= self.trials.wanted and not could_run_more:
                 break
         self.is_singular = True
         for _, steps in self.trials.singular() if self.runs else ():
@@ -147,7 +133,7 @@ class SideBySide:
             self.refusal, self.history = self.refusal or copy(error), []
             self.b.reset()
             return error.cause in (Cause.REFUSED, Cause.NO_INPUT) and not self.outcome.faults
-        self.passed += 1
+        self.completed += 1
         return True
 
     def _step(self, feeds: Feeds) -> None:
@@ -163,12 +149,10 @@ class SideBySide:
             if self.a.keep_all:  # to find the region that is to blame
                 run_regions(self.differences, self.original.engine, self.a.get)
             return
-        self.runs += 1
-        self.first_feeds = self.first_feeds or feeds
-        self.sizes.add(tuple(value.shape for value in feeds.values()))
+        self.runs.append(feeds)
         is_builtin = type(self.b) is Runner and self.b.kernels is Kernels.BUILTIN
-        if is_builtin and not (self.was_delegated or self._was_too_small()):
-            self.was_delegated = True
+        if is_builtin and not (self.tried_other_kernels or self._was_too_small()):
+            self.tried_other_kernels = True
             try_default_delegate(self.a, self.b, self.outcome)
             if Kernels.MICRO in self.device_kernels and self.b.number == 0 and has_micro():
                 try_micro(self.b, self.differences, self.outcome)
@@ -198,7 +182,8 @@ class SideBySide:
         """Each tensor of the result that has a counterpart, with the two values."""
         for tensor in tensors:
             if counterpart := self.counterparts.get(tensor):
-                ours, theirs = self.a.get(counterpart, borrow=True), self.b.get(tensor, borrow=True)
+                ours = self.a.get(counterpart, borrow=True)
+                theirs = self.b.get(tensor, borrow=True)
                 if ours is not None and theirs is not None:
                     self.compared.add(tensor)
                     yield counterpart, ours, tensor, theirs
@@ -206,7 +191,8 @@ class SideBySide:
     def _compare_outputs(self) -> None:
         for counterpart, ours, tensor, theirs in self._both(self.result.graph.outputs):
             gap = measure(counterpart, ours, tensor, theirs)
-            self.output_gaps[tensor] = gap.worst(self.output_gaps.get(tensor))
+            if gap.error >= self.output_gaps.get(tensor, gap).error:
+                self.output_gaps[tensor] = gap
             are_scores = ours.size and ours.dtype.kind in "fiu" and ours.shape[-1:] > (1,)
             if self.trials.samples and are_scores and ours.shape == theirs.shape:
                 self.top1.setdefault(tensor, Top1()).add(counterpart, ours, theirs)
@@ -245,7 +231,7 @@ class SideBySide:
     def _explain(self, tensor: Tensor, gap: Gap, equal: set[Tensor]) -> None:
         """Only a region that the tensor is computed from can account for its difference."""
         model, graph = self.result.model, self.result.graph
-        ops = cone(tensor, equal)
+        ops = cone([tensor], equal)
         causes = self.differences.upstream([tensor], equal)
         callees = model.reachable([callee for op in ops for callee in op.options.graphs])
         if any(map(touches_state, (*ops, *(op for callee in callees for op in callee.ops)))):
