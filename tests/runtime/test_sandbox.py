@@ -27,6 +27,25 @@ def test_a_crash_is_an_exception_in_its_own_step_alone():
     assert sandbox.call(three_steps, signal.SIGSEGV) == ["ran", "it crashed the interpreter", "ran"]
 
 
+@pytest.mark.parametrize(
+    ("words", "cause", "op"),
+    [
+        ("Encountered unresolved custom op: X. Node number 3 (X) failed.", "NO_KERNEL", 3),
+        ("index out of bounds. Node number 0 (GATHER) failed to invoke.", "REFUSED", 0),
+        ("Cannot set tensor", "REFUSED", None),
+    ],
+)
+def test_an_error_tells_its_cause_and_op_across_processes(words, cause, op):
+    with pytest.raises(sandbox.RunError) as caught:
+        sandbox.call(refuse, words)
+    assert (str(caught.value), caught.value.cause.name, caught.value.op) == (words, cause, op)
+
+
+def refuse(words):
+    with sandbox.step(60):
+        raise RuntimeError(words)
+
+
 def crash_at_every_step(count):
     reasons = []
     for _ in range(count):

@@ -33,13 +33,13 @@ def with_graphs(model, *nets):
     return bytes(write(model))
 
 
-def as_rewrite(first, second, pinned=()):
+def as_rewrite(first, second, pinned=(), fidelity=Fidelity.EXACT):
     """The check of `optimize`, had a rule `blunder` made the second model. Tensors go by name."""
     lineages = []
     for number, (a, b) in enumerate(zip(read(first).graphs, read(second).graphs, strict=True)):
         named = {tensor.name: tensor.origin for tensor in a.tensors()}
         origins = [named.get(tensor.name) for tensor in b.tensors()]
-        touched = {op.origin: {("blunder", Fidelity.EXACT)} for op in a.ops}
+        touched = {op.origin: {("blunder", fidelity)} for op in a.ops}
         shapes = {a.inputs[at].origin: a.inputs[at].shape for at in pinned}
         lineages.append(Lineage(number, origins, touched, {}, shapes))
     return check(Job(first, second, lineages))

@@ -234,6 +234,43 @@ def test_a_lost_guard_against_nan_is_a_fault(source, place):
     assert "They differ by inf" in failure(place(guarded(source)), rule).faults[0]
 
 
+def normalized(scales_first):
+    """Ten tenths do not add up to one, so one order leaves a residue of equal values."""
+    net = Net(shape=(4, 10))
+    if scales_first:
+        mean = net.sum(net.mul(net.x, 0.1), [1], keep_dims=True)
+    else:
+        mean = net.mul(net.sum(net.x, [1], keep_dims=True), 0.1)
+    centred = net.sub(net.x, mean)
+    variance = net.mean(net.square(centred), [1], keep_dims=True)
+    y = net.mul(centred, net.rsqrt(net.add(variance, 1e-12)))
+    for number, op in enumerate(net.graph.ops):
+        op.out.name = f"{scales_first}{number}"  # nothing inside pairs, so it is one region
+    return net.bytes(named(y))
+
+
+def test_a_rounding_error_that_a_norm_magnifies_on_equal_inputs_is_no_fault():
+    found = models.as_rewrite(normalized(False), normalized(True), fidelity=Fidelity.ROUNDING)
+    assert found.faults == []
+    assert found.output_gaps[0].error > 0.01  # only the equal inputs come near this
+    assert found.gaps[0].error < 1e-5
+
+
+def test_an_exact_region_is_held_to_its_result_on_equal_inputs():
+    (gap,) = models.as_rewrite(normalized(False), normalized(True)).gaps
+    assert gap.error > 0.01
+
+
+@pytest.mark.parametrize(("dtype", "runs"), [("int8", "once"), ("float32", "5 times")])
+def test_compare_stops_only_at_a_fault_that_louder_inputs_cannot_excuse(dtype, runs):
+    first, second = (
+        models.plain(lambda net, x, c=c: net.add(x, c, like=x), dtype) for c in (0.5, -0.5)
+    )
+    found = compare(first, second)
+    assert found.verdict == "different"
+    assert found.checked[0].startswith(f"The model ran {runs} ")
+
+
 def test_infinity_is_not_the_largest_float():
     content = models.plain(lambda net, x: net.mul(x, net.div(1.0, net.sqrt(net.abs(x)))))
     rule = wrong("DIV", lambda op: emit("RSQRT", op.input(1).producer.input(0)), Fidelity.ROUNDING)

@@ -27,6 +27,7 @@ from tflite_post.validate.judging.findings import (
 )
 from tflite_post.validate.judging.lint import added_lint, added_overwrites, order_faults
 from tflite_post.validate.judging.memory_plan import check_plan
+from tflite_post.validate.judging.tolerance import fails_at_any_peak
 from tflite_post.validate.pairing.matching import by_names, guess_inner_pairs
 from tflite_post.validate.pairing.pair import Pair, by_lineage
 from tflite_post.validate.pairing.regions import Differences
@@ -80,10 +81,17 @@ class _Checker:
         graphs = {pair.b: pair.a for pair in pairs}
         found = [Differences(pair, graphs, self.job.fidelity) for pair in pairs]
         self.outcome.faults += [fault for differences in found for fault in differences.faults]
+
+        def has_failed() -> bool:
+            """`optimize` goes on, so that one check finds all the rewrites to leave out."""
+            regions = (r for each in found for r in each.regions if r.pair.touched is None)
+            return any(fails_at_any_peak(region, self.job.limits) for region in regions)
+
         order = self.a.by_calls()
         for differences in sorted(found, key=lambda each: order.index(each.pair.a)):
             if not self.outcome.faults:
-                self.check_graph(Trials(differences, self.samples.get(differences.pair.a, ())))
+                samples = self.samples.get(differences.pair.a, ())
+                self.check_graph(Trials(differences, samples, has_failed))
         return found
 
     def pairs(self) -> list[Pair]:
@@ -109,7 +117,7 @@ class _Checker:
             passed = self.passed.get(pair.a, {})
             for done, (values, is_real) in enumerate(self.in_pieces(trials, trials, passed), 1):
                 run_regions(differences, self.engine, values, is_real=is_real)
-                if done >= trials.wanted and differences.are_all_run:
+                if trials.are_enough(done) and differences.are_all_run:
                     break
             for singular, is_real in self.in_pieces(trials, trials.singular(), {}):
                 run_regions(differences, self.engine, singular, None, is_real, is_singular=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -122,7 +122,13 @@ def _expected_range(tensor: Tensor | None) -> tuple[float, float] | None:
 class Trials:
     """The user's samples, or else noise in one style after another."""
 
-    def __init__(self, differences: Differences, samples: Sequence[Feeds] = ()) -> None:
+    def __init__(
+        self,
+        differences: Differences,
+        samples: Sequence[Feeds] = (),
+        has_failed: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self.has_failed = has_failed  # so surely that further trials cannot change the verdict
         self.differences, self.pair, self.samples = differences, differences.pair, samples
         ops = self.pair.a.ops
         self.steps = STATEFUL_STEPS if any(map(touches_state, ops)) else 1
@@ -137,10 +143,14 @@ class Trials:
         """For each trial, a source of further noise, and the original's inputs at each step."""
         return self._in_styles(STYLES[:1] if self.samples else STYLES)
 
+    def are_enough(self, completed: int) -> bool:
+        return completed >= self.wanted or self.has_failed()
+
     def singular(self) -> Iterator[tuple[Noise, list[Feeds]]]:
         """Further trials, for a graph in which a zero can make a NaN or an infinity."""
         is_wanted = self.is_cheap and self.differences.regions and not self.samples
-        if is_wanted and any(map(is_singular, (*self.pair.a.ops, *self.pair.b.ops))):
+        ops = (*self.pair.a.ops, *self.pair.b.ops)
+        if is_wanted and any(map(is_singular, ops)) and not self.has_failed():
             yield from self._in_styles(_SINGULAR_STYLES)
 
     def _in_styles(self, styles: Sequence[Style]) -> Iterator[tuple[Noise, list[Feeds]]]:

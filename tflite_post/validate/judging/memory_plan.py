@@ -30,7 +30,7 @@ def check_plan(result: Entry, outcome: Check) -> None:
         outcome.faults += faults
         return
     outcome.checked.append("The memory plan puts no tensor over one that is still needed.")
-    if not has_micro():
+    if outcome.faults or not has_micro():
         return
     with suppress(RunError):
         if _changes_outputs(result):

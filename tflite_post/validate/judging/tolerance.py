@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import numpy as np
 
 from tflite_post.analysis import kinds
@@ -34,6 +36,11 @@ def worst_excess(region: Region, limits: Limits) -> Gap | None:
     usual = peaks[len(peaks) // 2]
     excesses = (g for g in region.gaps if not _is_tolerable(g, max(g.peak, usual), region, limits))
     return max(excesses, key=lambda gap: gap.relative, default=None)
+
+
+def fails_at_any_peak(region: Region, limits: Limits) -> bool:
+    """Whether no further run, however loud, could bring the region within its tolerance."""
+    return not all(_is_tolerable(gap, sys.float_info.max, region, limits) for gap in region.gaps)
 
 
 def _is_tolerable(gap: Gap, peak: float, region: Region, limits: Limits) -> bool:

@@ -113,7 +113,7 @@ class SideBySide:
             if not self._run_trial(steps):
                 return
             could_run_more = self.a.keep_all and not self.differences.are_all_run
-            if self.completed >= self.trials.wanted and not could_run_more:
+            if self.trials.are_enough(self.completed) and not could_run_more:
                 break
         self.is_singular = True
         for _, steps in self.trials.singular() if self.runs else ():
