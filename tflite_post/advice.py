@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tflite_post import pipeline
+from tflite_post.analysis.compiled import frozen_reason
 from tflite_post.errors import RequestError
 from tflite_post.format import ModelBytes
 from tflite_post.ir import Model, is_static
 from tflite_post.ir.ports import SIDES, ports
 from tflite_post.options import OptimizeOptions
-from tflite_post.analysis.compiled import frozen_reason
 from tflite_post.passes.memory.lifetimes import profile
 from tflite_post.report import Inspection, Report
 

@@ -56,7 +56,9 @@ def compare(
         return Comparison(check(Job(first, second, lineages, fidelity, *settings)))
 
 
-def _culprits(check: Comparison, sites: list[Site], request: Request, attempt: int) -> dict[Site, str]:
+def _culprits(
+    check: Comparison, sites: list[Site], request: Request, attempt: int
+) -> dict[Site, str]:
     """The rewrites to leave out. There are none where an edit or a user's rule is at fault."""
     optional = {rule.name for rule in RULES}
     users = {rule.name for rule in request.options.rules}

@@ -5,10 +5,20 @@ from __future__ import annotations
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from functools import cache, wraps
 from types import UnionType
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, Union, get_args, get_origin, get_type_hints, overload
+from typing import (
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 import numpy as np
 
@@ -18,7 +28,9 @@ from tflite_post.targets import Target
 from tflite_post.validate import Data
 
 P = ParamSpec("P")
-A, B, R, T = TypeVar("A"), TypeVar("B"), TypeVar("R"), TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+R = TypeVar("R")
 
 _LATE_NAMES = {"Data": Data, "Rule": Rule, "Target": Target}  # which `options` does not import
 _TYPE_NAMES = {
@@ -60,7 +72,7 @@ def with_keywords(options: Callable[P, object]) -> _Decorator[P]:
     return decorate
 
 
-def checked(options: Callable[..., T], keywords: Mapping[str, object]) -> T:
+def checked(options: Callable[..., R], keywords: Mapping[str, object]) -> R:
     """Each keyword must be known, and have its declared type. numpy scalars become Python's."""
     plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in keywords.items()}
     for name, value in plain.items():

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from tflite_post.analysis.compiled import is_sealed
 from tflite_post.format import ModelBytes, write
-from tflite_post.passes.interface import edits, names
 from tflite_post.options import OptimizeOptions
+from tflite_post.passes.interface import edits, names
 from tflite_post.passes.legalize import LOWERINGS
 from tflite_post.passes.legalize.legalizer import VERSION_RULE, correct_version, legalize
 from tflite_post.passes.memory.arena import STRIPS_RULE, ArenaReport, plan_memory, require_fit
@@ -54,8 +54,7 @@ class Outcome(NamedTuple):
 
 
 def parse(options: OptimizeOptions) -> Request:
-    names = {step.name: "" for step in PASSES} | {rule.name: rule.family for rule in CATALOGUE}
-    return Request(options, RULES, names)
+    return Request(options, RULES, CATALOGUE)
 
 
 def transform(original: ModelBytes, request: Request, vetoes: Mapping[Site, str]) -> Outcome:

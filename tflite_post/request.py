@@ -43,11 +43,9 @@ class Budget(NamedTuple):
 
 class Request:
     def __init__(
-        self, options: OptimizeOptions, optional: Sequence[Rule], others: Mapping[str, str]
+        self, options: OptimizeOptions, optional: Sequence[Rule], others: Sequence[Rule]
     ) -> None:
-        """`optional` has our rules that `--only` chooses from. `others` has the family of every
-        other name that `--skip` takes.
-        """
+        """`--only` chooses from the `optional` rules, and `--skip` takes the `others` too."""
         self.options = options
         require_sound_check(options)
         self.target, self.budget = _target(options), _budget(options)
@@ -69,10 +67,10 @@ class Request:
         # A user's rules get the first look at an op, and a user's passes come after ours.
         passes = [rule for rule in options.rules if isinstance(rule, GraphPass)]
         self.catalogue = (*(r for r in options.rules if r not in passes), *optional, *passes)
-        chosen = {rule.name: rule.family for rule in self.catalogue}
-        families = {**others, **{rule.name: rule.family for rule in self.target.rules}, **chosen}
-        only = _rule_names("--only", options.only, families) or chosen.keys()
-        self.disabled = chosen.keys() - only | _rule_names("--skip", options.skip, families)
+        chosen = {rule.name for rule in self.catalogue}
+        families = {r.name: r.family for r in (*others, *self.target.rules, *self.catalogue)}
+        only = _rule_names("--only", options.only, families) or chosen
+        self.disabled = chosen - only | _rule_names("--skip", options.skip, families)
 
 
 def require_sound_check(options: CompareOptions) -> None:
@@ -116,7 +114,9 @@ def _rule_names(flag: str, given: Names | None, families: Mapping[str, str]) -> 
     """A family's name stands for all its rules."""
     found = set()
     for name in _names(flag, given):
-        fitting = {rule for rule, family in families.items() if name.replace("-", "_") in (rule, family)}
+        fitting = {
+            rule for rule, family in families.items() if name.replace("-", "_") in (rule, family)
+        }
         if not fitting:
             raise UsageError(f"there is no rule '{name}'. {suggest(name, families)}")
         found |= fitting

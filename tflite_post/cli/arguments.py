@@ -61,7 +61,9 @@ def _add_flags(command: ArgumentParser, options: Iterable[Field[Any]]) -> None:
 
 def _optimize(command: ArgumentParser) -> None:
     """Rewrite a model, check it, and write it."""
-    command.add_argument("models", nargs="+", metavar="MODEL", help="a .tflite file, or a folder of them")
+    command.add_argument(
+        "models", nargs="+", metavar="MODEL", help="a .tflite file, or a folder of them"
+    )
     _add_output(command, "the file to write; a folder for several models")
 
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tflite_post
+from tflite_post import pipeline
 from tflite_post.cli import unwind_on_signals
 from tflite_post.cli.progress import progress
 from tflite_post.errors import Error, RequestError, UsageError, printable
-from tflite_post import pipeline
 from tflite_post.options import OptimizeOptions
 from tflite_post.runtime import sandbox
 
@@ -67,8 +67,8 @@ def optimize_all(models: list[str], output: str, keywords: Mapping[str, Any]) ->
             return Entry(str(path), 0, report)
         except Error as error:
             cause = str(error).removeprefix(f"{path.absolute()}: ")
-            if keywords.get("no_validate"):  # a batch has children all the same
-                cause = cause.removesuffix(sandbox.WAY_OUT)
+            if isinstance(error, sandbox.ChildError) and keywords.get("no_validate"):
+                cause = error.args[0]  # without the advice: a batch has children all the same
             return Entry(str(path), error.exit_status, error=f"{path}: {cause}")
         except Exception as error:
             return Entry(str(path), 1, error=f"{path}: this is a bug in tflite_post: {error!r}")

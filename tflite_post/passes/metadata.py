@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tflite_post.errors import ModelError, RequestError
 from tflite_post.format import indexed_metadata, task_metadata
 from tflite_post.format.cursor import UnknownFieldError
-from tflite_post.ir import CUSTOM, Model
+from tflite_post.ir import Model
 from tflite_post.ops.versions import first_runtime, format_runtime, oldest_runtime
 from tflite_post.passes.interface.descriptions import Descriptions
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tflite_post.analysis.inference import declare_new_shapes
 from tflite_post.analysis.resizing import open_shapes, resizable_inputs
@@ -45,7 +45,9 @@ class _Rewriter:
         while harm := self._attempt():
             policy = self.policy
             if harm.shields and harm.shields not in policy.kept_ops:
-                self.policy = policy._replace(kept_ops={**policy.kept_ops, harm.shields: harm.reason})
+                self.policy = policy._replace(
+                    kept_ops={**policy.kept_ops, harm.shields: harm.reason}
+                )
                 continue
             culprit, harm = self._bisect(harm)
             if sum(site.rule == culprit.rule for site in policy.vetoes) >= _VETOES_PER_RULE:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tflite_post.format import ModelBytes
 from tflite_post.ir.ports import SIDES
+from tflite_post.passes.memory.arena import ArenaReport
 from tflite_post.report.base import BaseReport
 from tflite_post.report.comparison import Comparison
 from tflite_post.report.summary import Summary
 from tflite_post.report.text import abridged, change, section, share, table
 from tflite_post.rewrite import Fidelity
-from tflite_post.passes.memory.arena import ArenaReport
 from tflite_post.rewrite.log import Log
 
 _WAYS_OUT = ("--lossy", "--target litert")
@@ -132,7 +132,10 @@ class Report(BaseReport):
 
 
 def _caveat(arena: ArenaReport) -> str:
-    before, after = ("measured" if m else "estimated" for m in (arena.before_is_measured, arena.after_is_measured))
+    before, after = (
+        "measured" if m else "estimated"
+        for m in (arena.before_is_measured, arena.after_is_measured)
+    )
     how = before if before == after else f"{before} before and {after} after"
     return (
         f"The arena was {how} for TFLite Micro's 64-bit reference kernels. A vendor's kernels "

@@ -45,7 +45,7 @@ class Cost(NamedTuple):
         """The higher of the two in each measure."""
         harms = {**self.harms, **other.harms}
         harms |= {k: harm for k, harm in self.harms.items() if harm[:3] > harms[k][:3]}
-        return Cost(*(max(getattr(self, m), getattr(other, m)) for m in self._fields[:-1]), harms)
+        return Cost(harms=harms, **{m: max(getattr(self, m), getattr(other, m)) for m in _RISES})
 
 
 class Goal(NamedTuple):

@@ -12,10 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, declare_new_shapes, refresh
-from tflite_post.analysis.special_values import SpecialValues
 from tflite_post.diagnostic import Diagnostic
-from tflite_post.ir import DType, Graph, Model, Op, Tensor
-from tflite_post.ops.kinds import COPIES
+from tflite_post.ir import Graph, Model, Op, Tensor
 from tflite_post.ops.versions import required_version
 from tflite_post.rewrite.change import Change
 from tflite_post.rewrite.cost import CostModel, Goal, Measure
@@ -139,7 +137,7 @@ class Engine:
         graph.sort()
 
     def _steps(self, rule: Rule, proposal: Proposal, change: Change) -> list[tuple[str, Fidelity]]:
-        steps = proposal.steps or [(rule, proposal.is_exact)]
+        steps: Sequence[tuple[Rule, bool]] = proposal.steps or [(rule, proposal.is_exact)]
         return [(r.name, self.numerics.fidelity(r, is_exact, change)) for r, is_exact in steps]
 
     def _gain(self, change: Change) -> Measure | None:

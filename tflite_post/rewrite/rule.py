@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 from tflite_post.ir import Graph, Op, Tensor
+from tflite_post.rewrite.guards import DeclinedError
 from tflite_post.rewrite.pattern import Match, Pattern
 
 
@@ -30,13 +31,17 @@ class Proposal(NamedTuple):
     values: Mapping[Tensor, Tensor]
     is_exact: bool = False  # here, although the rule as a whole may round
     keeps_arithmetic: bool = False  # the same kernels get the same numbers, NaN included
-    steps: Sequence[tuple[Rule, bool]] = ()  # the rules that it combines, each with `is_exact`
+    steps: Sequence[tuple[LocalRule, bool]] = ()  # the rules that it combines, each with `is_exact`
 
 
 class Refusal(NamedTuple):
     site: Op
     reason: str
     option: str = ""
+
+    @classmethod
+    def of(cls, site: Op, error: DeclinedError) -> Refusal:
+        return cls(site, str(error), error.option)
 
 
 Replacement: TypeAlias = Tensor | Sequence[Tensor] | Proposal | None
@@ -46,7 +51,9 @@ Replacement: TypeAlias = Tensor | Sequence[Tensor] | Proposal | None
 class Rule:
     """What `--only`, `--skip`, `--explain` and the catalogue know."""
 
-    def __init__(self, function: Callable[..., object], fidelity: Fidelity, family: str = "") -> None:
+    def __init__(
+        self, function: Callable[..., object], fidelity: Fidelity, family: str = ""
+    ) -> None:
         self.name = function.__name__
         self.fidelity = fidelity
         self.family = family or function.__module__.rpartition(".")[2]

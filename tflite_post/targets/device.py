@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Graph, Op
-from tflite_post.rewrite.cost import Harm
 from tflite_post.ops import flex
 from tflite_post.ops.features import holds
+from tflite_post.rewrite.cost import Harm
 
 
 class Severity(IntEnum):

@@ -50,10 +50,16 @@ class Portability:
         if not runs_on_micro(op) and all(map(runs_on_micro, replaced)):
             raise DeclinedError(f"TFLite Micro lacks this form of {describe(op)}", _WAY_OUT)
         if (span := broken_releases(op)) and not any(map(broken_releases, replaced)):
-            raise DeclinedError(f"runtime {format_runtime(span[0])} fails on this {op.kind}", _WAY_OUT)
+            raise DeclinedError(
+                f"runtime {format_runtime(span[0])} fails on this {op.kind}", _WAY_OUT
+            )
         newest = max((old.version for old in replaced), default=self.versions.get(op.kind))
         if newest is not None and op.version > newest:
-            raise DeclinedError(f"it would raise {op.kind} from version {newest} to {op.version}", _WAY_OUT)
+            raise DeclinedError(
+                f"it would raise {op.kind} from version {newest} to {op.version}", _WAY_OUT
+            )
         if (needs := needed_runtime(op) or self.release) > self.release:
             named = f"{op.kind} version {op.version}"
-            raise DeclinedError(f"{named} needs runtime {format_runtime(needs)}, newer than the rest", _WAY_OUT)
+            raise DeclinedError(
+                f"{named} needs runtime {format_runtime(needs)}, newer than the rest", _WAY_OUT
+            )

@@ -6,19 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tflite_post.ir import Graph, Model, Op
-from tflite_post.ops.kinds import BINARY, data_position
-from tflite_post.ops.versions import (
-    Runtime,
-    broken_releases,
-    format_runtime,
-    needed_runtime,
-    oldest_runtime,
-    required_version,
-)
+from tflite_post.ops.kinds import data_position
 from tflite_post.rewrite import DeclinedError, Rule
 from tflite_post.rewrite.cost import Cost, Harm
 from tflite_post.runtime.session import Kernels
-from tflite_post.targets.cpu import BUILTIN_KERNELS, XNNPACK
 from tflite_post.targets.device import Device
 
 Restriction: TypeAlias = Callable[[Op, Sequence[Op]], None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -12,24 +12,29 @@ from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Graph, Model, Op, Tensor, is_static
 from tflite_post.ops.cost import multiply_accumulates
 from tflite_post.ops.effects import is_pure
-from tflite_post.runtime.pieces import NO_INPUT, Pieces
+from tflite_post.runtime.pieces import Pieces, Values
+from tflite_post.runtime.sandbox import Cause
 from tflite_post.runtime.session import Engine, Kernels, has_micro
-from tflite_post.validate import judgement
-from tflite_post.validate.arena_plan import check_plan
-from tflite_post.validate.differences import Differences, Stretch
+from tflite_post.validate.inputs.samples import samples_by_graph
+from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared, is_resizable
+from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
 from tflite_post.validate.job import Job
-from tflite_post.validate.likeness import guess
-from tflite_post.validate.lint import order_faults
-from tflite_post.validate.matching import by_names
-from tflite_post.validate.noise import Noise
-from tflite_post.validate.pairing import Pair, by_lineage
-from tflite_post.validate.samples import samples_by_graph
-from tflite_post.validate.sizes import OtherSizes, describe, is_declared
-from tflite_post.validate.stretches import Values, run_stretches
-from tflite_post.validate.trials import Feeds, Trials
+from tflite_post.validate.judging.findings import (
+    fault_of,
+    judge_region_runs,
+    judge_regions,
+    judge_whole_runs,
+)
+from tflite_post.validate.judging.lint import added_lint, added_overwrites, order_faults
+from tflite_post.validate.judging.memory_plan import check_plan
+from tflite_post.validate.judging.tolerance import fails_at_any_peak
+from tflite_post.validate.pairing.matching import by_names, guess_inner_pairs
+from tflite_post.validate.pairing.pair import Pair, by_lineage
+from tflite_post.validate.pairing.regions import Differences
+from tflite_post.validate.running.isolated import run_regions
+from tflite_post.validate.running.runner import Entry
+from tflite_post.validate.running.side_by_side import SideBySide
 from tflite_post.validate.verdict import Check, Gap
-from tflite_post.validate.whole import Subject
-from tflite_post.validate.whole_check import WholeCheck
 
 _NO_LINT = "No fault was added in op order, stored shapes, op versions or scales."
 
@@ -46,13 +51,13 @@ class _Checker:
         self.a, self.b = read(content), read(load(job.result))
         work = sum(map(multiply_accumulates, self.a.ops()))
         self.engine = Engine(job.interpreter, job.timeout or 10 + work / 5e7 + len(content) / 2e7)
-        before, after = _order_faults(self.a), _order_faults(self.b)
-        self.is_in_order, self.disorder = not before, after[len(before) :]
+        before, after = order_faults(self.a), order_faults(self.b)
+        self.is_in_order, self.order_faults = not before, after[len(before) :]
         for graph, lineage in zip(self.b.graphs, job.lineages or (), strict=False):
             lineage.apply(self.a, graph)
-        self.misfits = _prepare(self.a) | _prepare(self.b)
+        self.shape_errors = _prepare(self.a) | _prepare(self.b)
         self.samples = {} if job.samples is None else samples_by_graph(self.a, job.samples)
-        self.refuted: set[Tensor] = set()  # tensors of the result whose twin was a wrong guess
+        self.refuted: set[Tensor] = set()  # tensors of the result that a wrong guess paired
 
     def run(self) -> Check:
         found = self.attempt()
@@ -69,17 +74,24 @@ class _Checker:
     def attempt(self) -> list[Differences]:
         """Pair the models, and run what differs."""
         self.outcome = Check()
-        self.outcome.faults += self.disorder
-        self.wholes: list[WholeCheck] = []
+        self.outcome.faults += self.order_faults
+        self.wholes: list[SideBySide] = []
         self.passed: dict[Graph, Feeds] = {}  # what a called graph of the original was given
         pairs = self.pairs()
         graphs = {pair.b: pair.a for pair in pairs}
         found = [Differences(pair, graphs, self.job.fidelity) for pair in pairs]
         self.outcome.faults += [fault for differences in found for fault in differences.faults]
+
+        def has_failed() -> bool:
+            """`optimize` goes on, so that one check finds all the rewrites to leave out."""
+            regions = (r for each in found for r in each.regions if r.pair.touched is None)
+            return any(fails_at_any_peak(region, self.job.limits) for region in regions)
+
         order = self.a.by_calls()
         for differences in sorted(found, key=lambda each: order.index(each.pair.a)):
             if not self.outcome.faults:
-                self.check_graph(Trials(differences, self.samples.get(differences.pair.a, ())))
+                samples = self.samples.get(differences.pair.a, ())
+                self.check_graph(Trials(differences, samples, has_failed))
         return found
 
     def pairs(self) -> list[Pair]:
@@ -87,17 +99,15 @@ class _Checker:
             return list(by_lineage(self.a, self.b, self.job.lineages))
         pairs = list(by_names(self.a, self.b, self.outcome))
         for pair in pairs:
-            guess(pair, self.refuted)
+            guess_inner_pairs(pair, self.refuted)
         return pairs
 
-    def wrong_guesses(self, found: Sequence[Differences]) -> set[Tensor]:
-        def fails(stretch: Stretch) -> bool:
-            return judgement.fault_of(stretch, self.job.limits) is not None
-
-        return {s.b for d in found for s in d.stretches if s.b in d.pair.guesses and fails(s)}
+    def wrong_guesses(self, found: list[Differences]) -> set[Tensor]:
+        guessed = (r for each in found for r in each.regions if r.b in r.pair.guesses)
+        return {region.b for region in guessed if fault_of(region, self.job.limits)}
 
     def check_graph(self, trials: Trials) -> None:
-        """Whole if it is an entry that runs, and in pieces for whatever that leaves."""
+        """Run an entry graph as a whole, and then in pieces any region that was not reached."""
         pair, differences, values = trials.pair, trials.differences, None
         if pair.a in self.a.entries and pair.b in self.b.entries:
             values = self.check_whole(trials)
@@ -106,11 +116,11 @@ class _Checker:
         if not (is_done or self.outcome.faults):
             passed = self.passed.get(pair.a, {})
             for done, (values, is_real) in enumerate(self.in_pieces(trials, trials, passed), 1):
-                run_stretches(differences, self.engine, values, is_real=is_real)
-                if done >= trials.wanted and differences.are_all_run:
+                run_regions(differences, self.engine, values, is_real=is_real)
+                if trials.are_enough(done) and differences.are_all_run:
                     break
             for singular, is_real in self.in_pieces(trials, trials.singular(), {}):
-                run_stretches(differences, self.engine, singular, None, is_real, is_singular=True)
+                run_regions(differences, self.engine, singular, None, is_real, is_singular=True)
         for op in calls:
             given = [values and values(tensor) for tensor in arguments(op)]
             for callee in op.options.graphs:
@@ -120,15 +130,15 @@ class _Checker:
     def check_whole(self, trials: Trials) -> Values | None:
         """Returns the original's tensors in its last run, if they can be had."""
         pair, job, outcome = trials.pair, self.job, self.outcome
-        original = Subject(self.a, pair.a, job.original, self.engine)
-        result = Subject(self.b, pair.b, job.result, self.engine)
-        whole = WholeCheck(original, result, trials, outcome, job.is_for_micro)
+        original = Entry(self.a, pair.a, job.original, self.engine)
+        result = Entry(self.b, pair.b, job.result, self.engine)
+        whole = SideBySide(original, result, trials, outcome, job.device_kernels)
         self.wholes.append(whole)
         kernels = whole.run() if self.is_in_order else None
         what = self.name_of(pair.b)
         if kernels is None:
             whole.try_loading()
-            reason = judgement.plainly(whole.refusal or "its ops are out of order")
+            reason = whole.refusal.summary if whole.refusal else "its ops are out of order"
             outcome.left_out.append(
                 f"{what} was not run as a whole, since the original does not run: {reason}."
                 + " Install the extra 'micro' to try TFLite Micro too." * (not has_micro())
@@ -147,7 +157,7 @@ class _Checker:
     ) -> Iterator[tuple[Values, bool]]:
         """The original's tensors, with noise for the results of the ops that cannot run.
 
-        With them comes whether all such results have a known size.
+        Each comes with a flag that says whether all those results have a known size.
         """
         graph = trials.pair.a
         for number, (noise, steps) in enumerate(inputs):
@@ -157,98 +167,87 @@ class _Checker:
                 failed = Pieces(self.engine, values, noise.value).run(graph.ops).failures
                 yield values.get, all(is_static(t.shape) for op in failed for t in op.outputs)
 
-    def check_other_sizes(self, usual: WholeCheck, found: Sequence[Differences]) -> None:
+    def check_other_sizes(self, usual: SideBySide, found: list[Differences]) -> None:
         """Apps resize the inputs of files that declare no dynamic size, too."""
         pair, outcome = usual.differences.pair, self.outcome
         graphs = self.b.reachable([pair.b])
-        has_changed = any(each.stretches for each in found if each.pair.b in graphs)
-        is_on_litert = usual.a.kernels is not Kernels.MICRO if usual.runs else usual.lacks_kernel
-        if self.job.is_for_micro or not (has_changed and is_on_litert):
+        has_changed = any(each.regions for each in found if each.pair.b in graphs)
+        lacks_kernel = usual.was_refused_for(Cause.NO_KERNEL)
+        is_on_litert = usual.a.kernels is not Kernels.MICRO if usual.runs else lacks_kernel
+        if not (has_changed and is_on_litert):
             return
-        feeds = usual.first_feeds or next(iter(usual.trials))[1][0]
-        what, agreed, in_parts = self.name_of(pair.b), [], not usual.runs
-        scratch = read(self.content)
+        feeds = usual.runs[0] if usual.runs else next(iter(usual.trials))[1][0]
+        if not any(is_resizable(pair, tensor, value) for tensor, value in feeds.items()):
+            return
+        what, scratch = self.name_of(pair.b), read(self.content)
         sizes = OtherSizes(pair, scratch, scratch.graphs[self.a.graphs.index(pair.a)], feeds)
-        for resized in sizes:
+        agreed, in_parts = list[str](), not usual.runs
+
+        def runs_on(resized: Feeds) -> bool:
+            nonlocal in_parts
             is_tiled = bool(usual.runs and usual.a.keep_all and sizes.is_costly_batch(resized))
             trial = self.run_resized(usual, resized, found, sizes if is_tiled else None)
             if trial is None:
-                continue
-            sizes.accept()
+                return False
             in_parts |= is_tiled
             size = describe(resized, feeds)
-            is_binding = pair.touched is not None or is_declared(resized)
-            if is_binding:
+            if pair.touched is not None or is_declared(resized):
                 _add_resized(trial, size, outcome)
             elif trial.faults:
-                outcome.checked.append(
-                    f"{what} differs at {size}, which neither file declares. {trial.faults[0]}"
-                )
+                note = f"{what} differs at {size}, which neither file declares. {trial.faults[0]}"
+                outcome.checked.append(note)
             if not trial.faults:
                 agreed.append(size)
+            return True
+
+        sizes.try_each(runs_on)
         if agreed:
             part = ", region by region" if in_parts else ""
             outcome.checked.append(f"{what} was also compared at {' and at '.join(agreed)}{part}.")
 
     def run_resized(
-        self,
-        usual: WholeCheck,
-        feeds: Feeds,
-        found: Sequence[Differences],
-        tiles: OtherSizes | None,
+        self, usual: SideBySide, feeds: Feeds, found: list[Differences], tiles: OtherSizes | None
     ) -> Check | None:
-        """A check of its own, since it may not count. None if the original refuses the size.
+        """The outcome at one other size, or None if the original refuses that size.
 
         With `tiles`, only the changed regions run, on tensors tiled from the last usual run.
         """
         known, trial = usual.differences, Check()
         differences = Differences(known.pair, known.graphs, known.default)
-        for stretch, same in zip(differences.stretches, known.stretches, strict=True):
-            stretch.was_swept = True
+        for region, same in zip(differences.regions, known.regions, strict=True):
+            region.was_swept = True
             # The peaks of the other runs are part of the tolerance.
-            stretch.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
-        whole = WholeCheck(usual.original, usual.result, Trials(differences), trial, False)
+            region.gaps = [Gap(gap.tensor, peak=gap.peak) for gap in same.gaps]
+        whole = SideBySide(usual.original, usual.result, Trials(differences), trial)
         if usual.runs and not tiles:
             whole.run_resized(usual, feeds)
             if not (whole.runs or trial.faults):
                 return None
         if tiles:
-            run_stretches(differences, self.engine, lambda t: tiles.tiled(t, usual.a.get(t)))
+            run_regions(differences, self.engine, lambda t: tiles.tiled(t, usual.a.get(t)))
         elif not (usual.runs and whole.a.keep_all):
             values = dict(feeds)
             failures = Pieces(self.engine, values).run(known.pair.a.ops).failures
-            if any(is_pure(op) and why != NO_INPUT for op, why in failures.items()):
+            if any(is_pure(op) and why.cause is not Cause.NO_INPUT for op, why in failures.items()):
                 return None
-            run_stretches(differences, self.engine, values.get)
-        if not (whole.runs or any(s.was_run or s.is_broken for s in differences.stretches)):
+            run_regions(differences, self.engine, values.get)
+        if not (whole.runs or any(r.was_run or r.is_broken for r in differences.regions)):
             return trial if trial.faults else None
-        faults = []
-        for stretch in differences.stretches:
-            if stretch.differs:
-                differences.inherit_rounding(stretch)
-                trial.gaps.append(max(stretch.gaps, key=lambda gap: gap.relative))
-            if fault := judgement.fault_of(stretch, self.job.limits):
-                faults.append(fault.sentence)
-                trial.suspects += stretch.suspects(fault.clause)
-        trial.faults[:0] = faults
-        judgement.judge_wholes([whole], found, trial)
+        judge_region_runs([differences], self.job.limits, trial)
+        judge_whole_runs([whole], found, trial)
         return trial
 
-    def conclude(self, found: Sequence[Differences]) -> None:
+    def conclude(self, found: list[Differences]) -> None:
         outcome = self.outcome
-        for differences in found:
-            for stretch in differences.stretches:
-                if stretch.differs:
-                    differences.inherit_rounding(stretch)
-        judgement.judge_stretches(found, self.job.limits, outcome)
-        judgement.judge_wholes(self.wholes, found, outcome)
+        judge_regions(found, self.job.limits, outcome)
+        judge_whole_runs(self.wholes, found, outcome)
         changed = [op for differences in found for op in differences.changed]
-        added = judgement.added_lint(self.a, self.b, changed, self.misfits)
-        added += judgement.added_overwrites(self.a, self.b)
+        added = added_lint(self.a, self.b, changed, self.shape_errors)
+        added += added_overwrites(self.a, self.b)
         outcome.faults += added
         if changed or self.a.get_metadata(MEMORY_PLAN) != self.b.get_metadata(MEMORY_PLAN):
-            check_plan(Subject(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)
-        if not (added or self.disorder):
+            check_plan(Entry(self.b, self.b.graphs[0], self.job.result, self.engine), outcome)
+        if not (added or self.order_faults):
             outcome.checked.append(_NO_LINT)
 
 
@@ -258,10 +257,6 @@ def _add_resized(trial: Check, size: str, outcome: Check) -> None:
     for gaps, more in ((outcome.gaps, trial.gaps), (outcome.output_gaps, trial.output_gaps)):
         known = {gap.tensor for gap in gaps}
         gaps += [gap for gap in more if gap.tensor not in known]
-
-
-def _order_faults(model: Model) -> list[str]:
-    return [fault for graph in model.graphs for fault in order_faults(graph)]
 
 
 def _prepare(model: Model) -> dict[Op, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tflite_post.ir import Array, Tensor
+from tflite_post.ir import Array, Shape, Tensor
 from tflite_post.ops.quantization import is_per_tensor, real_range, to_real, to_stored
 from tflite_post.validate.verdict import Gap
 
@@ -21,11 +21,6 @@ def convert(value: Array, source: Tensor, target: Tensor) -> Array:
     return to_stored(to_real(value, source), target)
 
 
-def as_held_by(other: Tensor, value: Array, tensor: Tensor) -> Array:
-    """The nearest value of `tensor` that `other` can hold too."""
-    return convert(convert(value, tensor, other), other, tensor)
-
-
 def _laid_out(value: Array, source: Tensor, target: Tensor) -> Array:
     if source.perm == target.perm or value.ndim != len(source.perm or target.perm):
         return value
@@ -40,11 +35,17 @@ def coarser(a: Tensor, b: Tensor) -> Tensor | None:
     return min(quantized, key=lambda tensor: tensor.dtype.bits)
 
 
-def is_informative(value: Array, excused: Array | None = None) -> bool:
+def fits(sizes: Shape, declared: Shape) -> bool:
+    """Whether a shape with dynamic axes allows these sizes."""
+    pairs = zip(sizes, declared, strict=True)
+    return len(sizes) == len(declared) and all(allowed in (size, -1) for size, allowed in pairs)
+
+
+def is_informative(value: Array, exempt: Array | None = None) -> bool:
     """Whether a wrong computation could show in this result."""
     if not value.size:
         return True
-    if excused is not None and excused.all():
+    if exempt is not None and exempt.all():
         return False
     return value.dtype.kind != "f" or bool(np.isfinite(value.flat[0]) or np.isfinite(value).any())
 
@@ -56,8 +57,8 @@ def are_finite(value: Array) -> Array:
     return np.asarray(np.abs(value) < np.finfo(value.dtype).max)
 
 
-def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | None = None) -> Gap:
-    """The gap between the value of `a` and that of `b`, other than at `excused` elements."""
+def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, exempt: Array | None = None) -> Gap:
+    """The gap between the value of `a` and that of `b`, other than at `exempt` elements."""
     name = b.name or a.name or f"#{a.origin}"
     if b.perm:
         theirs, b = _laid_out(theirs, b, a), b.like()
@@ -74,7 +75,7 @@ def measure(a: Tensor, ours: Array, b: Tensor, theirs: Array, excused: Array | N
         return Gap(name, np.inf)
 
     ours, theirs = _comparable(to_real(ours, a)), _comparable(to_real(theirs, b))
-    error, peak = _error_and_peak(ours, theirs, excused)
+    error, peak = _error_and_peak(ours, theirs, exempt)
     return Gap(name, error, peak, _steps(error, grid))
 
 
@@ -87,10 +88,10 @@ def _mostly_holds(grid: Tensor, real: Array) -> bool:
     return bool(2 * np.count_nonzero((real < low - margin) | (real > high + margin)) <= real.size)
 
 
-def _error_and_peak(ours: Array, theirs: Array, excused: Array | None) -> tuple[float, float]:
+def _error_and_peak(ours: Array, theirs: Array, exempt: Array | None) -> tuple[float, float]:
     errors, magnitudes = np.abs(ours - theirs), np.abs(ours)
-    if excused is not None:
-        errors[excused.reshape(errors.shape)] = 0
+    if exempt is not None:
+        errors[exempt.reshape(errors.shape)] = 0
     error, peak = float(errors.max(initial=0)), float(magnitudes.max(initial=0))
     if error < _HUGE and peak < -_MASK:
         return error, peak
@@ -117,3 +118,19 @@ def _comparable(value: Array) -> Array:
     if value.dtype.kind == "f":
         return value.astype(np.promote_types(value.dtype, "f4"), copy=False)
     return value if value.dtype.kind == "c" else value.astype(np.longdouble)
+
+
+class Top1:
+    """How often two models pick the same class, along the last axis of one output."""
+
+    def __init__(self) -> None:
+        self.shares: list[float] = []  # for each sample, the share of its rows that agree
+        self.margins: list[Array] = []  # how far the original ranks the other's class behind
+
+    def add(self, scores: Tensor, ours: Array, theirs: Array) -> None:
+        choice = theirs.argmax(-1)
+        self.shares.append(float(np.mean(ours.argmax(-1) == choice)))
+        real = to_real(ours, scores).astype(np.float64)
+        margin = real.max(-1) - np.take_along_axis(real, choice[..., None], -1)[..., 0]
+        step = scores.quant.scale if scores.quant and scores.is_quantized else 0
+        self.margins.append(np.ravel((margin - step) / np.abs(real).max()))

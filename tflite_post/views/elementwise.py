@@ -8,10 +8,9 @@ from typing import ClassVar
 import numpy as np
 
 from tflite_post.ir import Array, DType, Tensor
-from tflite_post.rewrite import View, constant_value, require
 from tflite_post.ops import kinds as families
 from tflite_post.ops.activations import Interval, fused_activation, stored_bounds, type_range
-from tflite_post.rewrite import View, constant_value
+from tflite_post.rewrite import View, constant_value, require
 
 _ONE, _ZERO = np.ones(()), np.zeros(())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import ClassVar
 
-from tflite_post.ir import DType, Padding, Shape, Tensor, is_static
+from tflite_post.ir import DType, Padding, Tensor, is_static
 from tflite_post.ops import definition
 from tflite_post.ops import kinds as families
 from tflite_post.ops.operands import reach

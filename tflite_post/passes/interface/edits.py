@@ -47,11 +47,14 @@ def check_shapes(state: State) -> None:
 @model_pass(given("drop_preprocessing"), requested=True)
 def drop_preprocessing(state: State) -> list[str]:
     """A TRANSPOSE that is to go too may lie before, among or behind the preprocessing."""
-    transposes = state.options.drop_input_transpose and drop_input_transpose.name not in state.request.disabled
-    return dropping.at_inputs(state.model, True, transposes, state.metadata.descriptions, _engine(state))
+    transposes, descriptions = state.options.drop_input_transpose, state.metadata.descriptions
+    return dropping.at_inputs(state.model, True, transposes, descriptions, _engine(state))
 
 
-@model_pass(lambda s: s.options.drop_input_transpose and drop_preprocessing not in s.fulfilled, requested=True)
+@model_pass(
+    lambda s: s.options.drop_input_transpose and drop_preprocessing not in s.fulfilled,
+    requested=True,
+)
 def drop_input_transpose(state: State) -> list[str]:
     return dropping.at_inputs(state.model, False, True, state.metadata.descriptions, _engine(state))
 

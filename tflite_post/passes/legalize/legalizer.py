@@ -5,34 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from tflite_post.analysis.inference import infer
 from tflite_post.analysis.resizing import open_shapes, resizable_inputs
 from tflite_post.diagnostic import Diagnostic
 from tflite_post.errors import RequestError
-from tflite_post.ir import Graph, Model, Op, Tensor, is_static
+from tflite_post.ir import Model, Op, is_static
 from tflite_post.ops.versions import is_overstated, required_version
-from tflite_post.passes.interface.static_shapes import StaticShapes, sized_by_data
-from tflite_post.passes.legalize import (
-    LOWERINGS,
-    vendor_lowerings,  # noqa: F401
-)
-from tflite_post.passes.legalize.lowerings import (
-    LOWERINGS,
-    Lowering,
-    fidelity_of,
-    make_broadcast_explicit,
-)
+from tflite_post.passes.interface.static_shapes import sized_by_data
+from tflite_post.passes.legalize import LOWERINGS
 from tflite_post.passes.legalize.routes import Routes
 from tflite_post.passes.state import State, model_pass
-from tflite_post.rewrite import DeclinedError, Fidelity, Proposal, Rule, emit, known, require
-from tflite_post.rewrite.build import can_spell
-from tflite_post.rewrite.change import Change
-from tflite_post.rewrite.engine import Engine, Log
+from tflite_post.rewrite import Fidelity, Rule
+from tflite_post.rewrite.engine import Engine
 from tflite_post.rewrite.rule import GraphPass, LocalRule
-from tflite_post.rewrite.sensitivity import Sensitivity
-from tflite_post.targets import Target
-from tflite_post.targets.micro.kernels import XTENSA
-from tflite_post.targets.target import Target, broadcasts, describe
+from tflite_post.targets.target import Target, describe
 from tflite_post.views import Linear
 
 _MAX_LISTED = 12

@@ -6,9 +6,8 @@ import numpy as np
 
 from tflite_post.format.leaves import OP_CODES
 from tflite_post.ir import Activation, Array, DType, Op, Quant, Shape, Tensor, is_static
-from tflite_post.ops import kinds
 from tflite_post.ops import kinds as families
-from tflite_post.ops.activations import Interval, fused_activation, stored_bounds, type_range
+from tflite_post.ops.activations import Interval, stored_bounds, type_range
 from tflite_post.ops.features import MICRO_MAX_INPUTS, holds
 from tflite_post.ops.operands import ints
 from tflite_post.ops.quantization import to_real, to_stored

@@ -32,11 +32,11 @@ class Routes:
                     else:
                         require(not self._has_route_at_static_sizes(op), *_NEEDS_STATIC)
                 except DeclinedError as obstacle:
-                    yield Refusal(op, str(obstacle), obstacle.option)
+                    yield Refusal.of(op, obstacle)
 
     def _route(self, op: Op, taken: tuple[LocalRule, ...] = ()) -> Proposal | None:
         """Raises where an op has an equivalent that cannot be used."""
-        routes, obstacles = [], []
+        routes, obstacles = list[Proposal](), list[DeclinedError]()
         for lowering, match in self.matcher.matches(op) if len(taken) < _MAX_STEPS else ():
             try:
                 if lowering not in taken and (first := lowering.propose(op, match)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflite_post.ir import DType, Op, Padding, Shape, Tensor, is_static
+from tflite_post.ir import DType, Padding, Shape, Tensor, is_static
 from tflite_post.passes.simplify.weights import new_bias
 from tflite_post.rewrite import Fidelity, View, emit, redo, reshape, rule
 from tflite_post.targets.micro.kernels import same_amounts

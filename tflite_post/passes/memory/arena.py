@@ -5,17 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import islice
-
 from typing import NamedTuple
 
+from tflite_post.analysis.inference import analyze
 from tflite_post.errors import RequestError
 from tflite_post.format import ModelBytes, read, write
-from tflite_post.analysis.inference import analyze
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Model
-from tflite_post.request import Budget
-from tflite_post.passes.memory.planner import Candidate, Planner, adopt, can_plan, count_macs, estimate, replanned
+from tflite_post.passes.memory.planner import (
+    Candidate,
+    Planner,
+    adopt,
+    can_plan,
+    count_macs,
+    estimate,
+    replanned,
+)
 from tflite_post.passes.state import State, model_pass
+from tflite_post.request import Budget
 from tflite_post.rewrite import Fidelity, Rule
 from tflite_post.runtime import micro, sandbox
 from tflite_post.runtime.session import has_micro
@@ -68,7 +75,8 @@ def strips(state: State, chosen: Candidate, standing: Candidate) -> str:
     replaced = [op for op in standing.ops if op not in kept]
     state.log.record(STRIPS_RULE.name, STRIPS_RULE.fidelity, state.model.graphs[0], replaced)
     return " ".join(
-        f"Ops {cut.start} to {cut.stop - 1} now run in {cut.strips} strips." for cut in chosen.tiled_blocks
+        f"Ops {cut.start} to {cut.stop - 1} now run in {cut.strips} strips."
+        for cut in chosen.tiled_blocks
     )
 
 
@@ -77,7 +85,11 @@ def plan_memory(state: State) -> Iterator[str]:
     model, budget = state.model, state.request.budget
     if budget is None:
         adopt(model, candidate := replanned(model))
-        yield f"The metadata '{MEMORY_PLAN}' was made anew for the new graph." if candidate.plan else _NO_PLAN
+        yield (
+            f"The metadata '{MEMORY_PLAN}' was made anew for the new graph."
+            if candidate.plan
+            else _NO_PLAN
+        )
         return
     if state.edited:
         model.set_metadata(MEMORY_PLAN, None)

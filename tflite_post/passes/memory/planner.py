@@ -19,6 +19,7 @@ from tflite_post.passes.memory.persistent import overhead
 from tflite_post.passes.memory.search import Cut, Search, Sketch
 from tflite_post.passes.memory.sharing import Owner
 from tflite_post.passes.memory.strips import in_strips
+from tflite_post.rewrite.cost import Cost
 from tflite_post.targets.target import Target
 
 _MAX_BUILT = 24  # sketches that are built in one round
@@ -108,9 +109,11 @@ def adopt(model: Model, candidate: Candidate) -> None:
 class Planner:
     """Builds candidates, and leaves the model as it is."""
 
-    def __init__(self, model: Model, target: Target, extra_macs: float, may_plan: bool) -> None:
+    def __init__(
+        self, model: Model, target: Target, extra_macs: float, may_plan: bool, may_split: bool
+    ) -> None:
         self.model, self.graph, self.target = model, model.graphs[0], target
-        self.may_plan, self.standing = may_plan, as_it_stands(model)
+        self.may_plan, self.may_split, self.standing = may_plan, may_split, as_it_stands(model)
         self.macs = count_macs(self.graph.ops)
         self.spare_macs = self.macs * extra_macs
         self.orders = [self.standing.ops]
@@ -121,12 +124,12 @@ class Planner:
         self._constants: dict[object, Tensor] = {}
 
     def _is_safe(self, order: list[Op]) -> bool:
-        """Whether the ops can run in this order with no more faults than in their own."""
-        graph = self.graph
-        before, own = self.target.graph_faults([graph]), graph.ops
+        """Whether the ops can run in this order with no more harm than in their own."""
+        graph, own = self.graph, self.graph.ops
+        before = Cost(harms=self.target.graph_harms([graph]))
         graph.ops = {op: rank for rank, op in enumerate(order)}
-        added, graph.ops = self.target.graph_faults([graph]) - before, own
-        return not added
+        after, graph.ops = Cost(harms=self.target.graph_harms([graph])), own
+        return not after.added_harms(before)
 
     def cheapest_first(self, limit: int) -> Iterator[Candidate]:
         """The candidates whose estimated arena is within `limit`."""
@@ -166,6 +169,8 @@ class Planner:
 
     @cached_property
     def _sketches(self) -> dict[Search, list[Sketch]]:
+        if not self.may_split:
+            return {}
         sharings = (False, True) if self.may_plan else (False,)
         searches = [Search(self.graph, ops, shares) for ops in self.orders for shares in sharings]
         most = _MACS_LEEWAY * self.spare_macs
@@ -180,7 +185,7 @@ class Planner:
 
     def _suit_target(self, ops: Sequence[Op]) -> bool:
         new = {(op.kind, op.out.dtype): op for op in ops if op.origin is None and op.outputs}
-        if any(map(self.target.misfit, new.values())):
+        if not all(map(self.target.supports, new.values())):
             return False
         added, replaced = set(ops) - self.graph.ops.keys(), self.graph.ops.keys() - ops
         # An op that a device handles badly is no worse there for running in strips.

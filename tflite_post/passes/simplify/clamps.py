@@ -109,7 +109,7 @@ def fuse_activation(
     with MINIMUM and MAXIMUM, and may come after reshapes, transposes or slices.
     """
     trail.require_unshared()
-    require(not clamp.requantizes, "the activation also requantizes; --lossy may allow it")
+    require(not clamp.requantizes, "the activation also requantizes", "--lossy")
     bounds, others, _ = _combined(trail, clamp)
     is_fusable = _activation_for(bounds, clamp.out, FUSABLE, type_range(clamp.out))
     if not is_fusable and bounds.low < bounds.high:

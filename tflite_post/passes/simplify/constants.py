@@ -51,7 +51,7 @@ def fold_constants(graph: Graph) -> Iterator[Proposal | Refusal]:
             if proposal := _known_sizes(op) or _folded(op, recipes):
                 yield proposal
         except DeclinedError as reason:
-            yield Refusal(op, str(reason))
+            yield Refusal.of(op, reason)
         if op not in graph.ops:  # a DEQUANTIZE may have taken its place
             recipes.update({t: [t.producer] for t in op.outputs if t.producer})
 
@@ -146,7 +146,7 @@ class ComputedReshape(View):
 def fold_shape_operand(reshape: ComputedReshape) -> Tensor:
     """reshape(x, pack(shape(x)[0], 144))  =>  reshape(x, [-1, 144])"""
     shape = reshape.out.shape
-    require(can_spell(shape), "several sizes are dynamic; --batch or --input-shape can pin them")
+    require(can_spell(shape), "several sizes are dynamic", "--batch or --input-shape")
     return redo(reshape.op, {1: shape})
 
 

@@ -8,10 +8,8 @@ import numpy as np
 
 from tflite_post.ir import DType, Graph, Op, Tensor, is_static
 from tflite_post.ops import flex, kinds
-from tflite_post.ops.activations import Interval
 from tflite_post.ops.operands import ints, partial_index
-from tflite_post.passes.simplify.formulas import is_close, made_by, polynomial
-from tflite_post.passes.simplify.spelled_out import Product, as_gelu, gates
+from tflite_post.passes.simplify.spelled_out import Product, as_gelu
 from tflite_post.rewrite import (
     DeclinedError,
     Fidelity,
@@ -53,7 +51,7 @@ def lower_flex_ops(graph: Graph) -> Iterator[Proposal | Refusal]:
             if op in graph.ops:
                 yield _lowered(op)
         except DeclinedError as reason:
-            yield Refusal(op, str(reason))
+            yield Refusal.of(op, reason)
 
 
 def _lowered(op: Op) -> Proposal:

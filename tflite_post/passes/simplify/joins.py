@@ -103,7 +103,7 @@ def slice_of_join(graph: Graph) -> Iterator[Proposal | Refusal]:
                 value = part if part.shape == piece.after else reshape(part, piece.after)
                 yield Proposal(piece.op, {piece.out: value})
             except DeclinedError as reason:
-                yield Refusal(piece.op, str(reason))
+                yield Refusal.of(piece.op, reason)
 
 
 def _places(join: Join) -> dict[range | None, int]:

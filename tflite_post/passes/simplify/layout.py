@@ -52,7 +52,7 @@ def move_transposes_past_rounding(graph: Graph) -> Iterator[Proposal | Refusal]:
     return _relayout(graph, past_rounding=True)
 
 
-def _rounds(op: Op) -> bool:
+def rounds(op: Op) -> bool:
     """Whether the last bit of its result can depend on the layout."""
     if op.kind == "ADD" and op.out.dtype is DType.UINT8:  # its kernel varies with the broadcast
         return len({t.shape for t in op.operands if set(t.dims) - {1}}) > 1
@@ -62,14 +62,14 @@ def _rounds(op: Op) -> bool:
 
 def _relayout(graph: Graph, past_rounding: bool) -> Iterator[Proposal | Refusal]:
     """Tries the regions that have an op which rounds, or else those that have none."""
-    regions = _Regions(lambda op: past_rounding or not _rounds(op))
+    regions = _Regions(lambda op: past_rounding or not rounds(op))
     for transpose in [view for op in graph.ops if (view := Transpose.of(op))]:
         for region, perm in regions.around(transpose.op, transpose.order):
-            if region and (not past_rounding or any(map(_rounds, region))):
+            if region and (not past_rounding or any(map(rounds, region))):
                 try:
                     yield _proposal(graph, region, perm)
                 except DeclinedError as reason:
-                    yield Refusal(transpose.op, str(reason))
+                    yield Refusal.of(transpose.op, reason)
             if transpose.op not in graph.ops:
                 break
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tflite_post.ir import Activation, Shape, Tensor
+from tflite_post.ir import Shape, Tensor
 from tflite_post.ops import kinds as families
 from tflite_post.passes.simplify.pads import pad_after
 from tflite_post.passes.simplify.quantization import Requantize, Rescaler, rescaled

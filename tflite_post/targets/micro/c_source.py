@@ -10,7 +10,6 @@ import numpy as np
 from tflite_post.errors import RequestError, UsageError
 from tflite_post.format.packer import WEIGHT_ALIGNMENT
 from tflite_post.ir import CUSTOM, Model, Op
-from tflite_post.ir.ports import SIDES
 from tflite_post.targets.micro.kernels import MICRO_CUSTOM_OPS, is_known_to_micro
 
 _PER_LINE = 16

@@ -1,4 +1,4 @@
-"""Dropping ops at a model's ends, whose work goes to the caller. Each note says what the caller must now do."""
+"""Drops ops at a model's ends. Each note says what the caller must now do in their place."""
 
 from __future__ import annotations
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from tflite_post.analysis.weights import is_weight
-from tflite_post.ir import Graph, Model, Shape, Tensor
+from tflite_post.ir import Array, Graph, Model, Shape, Tensor
 from tflite_post.rewrite import Fidelity
+from tflite_post.validate.measure import coarser, convert
 
-Touched = Mapping[int, set[tuple[str, Fidelity]]]
+Touched = Mapping[int, frozenset[tuple[str, Fidelity]]]
 """The rules that touched each op of the original, by its number."""
 
 
@@ -39,40 +41,52 @@ class Lineage(NamedTuple):
 
 
 class Pair:
-    """A graph of each model. `twins` maps tensors of `b` to those of `a`."""
+    """A graph of each model. `counterparts` maps tensors of `b` to those of `a`."""
 
     def __init__(self, a: Graph, b: Graph, lineage: Lineage | None = None) -> None:
         self.a, self.b = a, b
         self.touched = lineage.touched if lineage else None
         self.number = lineage.original if lineage else 0  # of `a`, where rules touched it
         self.pinned = lineage.pinned if lineage else {}
-        self.twins: dict[Tensor, Tensor] = {}
+        self.counterparts: dict[Tensor, Tensor] = {}
         self.outputs: list[tuple[Tensor, Tensor]] = []  # those of `b`, each after that of `a`
-        self.guesses: set[Tensor] = set()  # tensors of `b` whose twin is in doubt
-        self._taken: set[Tensor] = set()
+        self.guesses: set[Tensor] = set()  # tensors of `b` whose counterpart is in doubt
+        self.taken: set[Tensor] = set()  # tensors of `a` that have a counterpart
 
-    def has_twin(self, a: Tensor) -> bool:
-        return a in self._taken
+    @cached_property
+    def inputs(self) -> dict[Tensor, Tensor]:
+        """The inputs of `b`, by their counterparts."""
+        return {self.counterparts[b]: b for b in self.b.inputs if b in self.counterparts}
+
+    def is_narrowed(self, a: Tensor) -> bool:
+        """Whether `b` takes this tensor as an input of a coarser type."""
+        return a in self.inputs and coarser(a, self.inputs[a]) is self.inputs[a]
+
+    def shared(self, a: Tensor, value: Array) -> Array:
+        """The nearest value of `a` that both graphs can hold."""
+        if not self.is_narrowed(a):
+            return value
+        return convert(convert(value, a, self.inputs[a]), self.inputs[a], a)
 
     def join(self, a: Tensor, b: Tensor) -> bool:
         """Pair two inner tensors, and say so, unless one is taken or is a weight.
 
         Weights are compared as part of the ops that read them.
         """
-        if b in self.twins or a in self._taken or is_weight(a) or is_weight(b):
+        if b in self.counterparts or a in self.taken or is_weight(a) or is_weight(b):
             return False
         self.force(a, b)
         return True
 
     def join_outputs(self, a: Tensor, b: Tensor) -> None:
-        """An output may have a twin already: it is an input too, or is returned twice."""
+        """An output may have a counterpart already: it is an input too, or is returned twice."""
         self.outputs.append((a, b))
-        if b not in self.twins:
+        if b not in self.counterparts:
             self.force(a, b)
 
     def force(self, a: Tensor, b: Tensor) -> None:
-        self.twins[b] = a
-        self._taken.add(a)
+        self.counterparts[b] = a
+        self.taken.add(a)
 
 
 def content(tensor: Tensor) -> Hashable:
@@ -83,27 +97,14 @@ def content(tensor: Tensor) -> Hashable:
     return tensor.dtype, tensor.shape, tensor.data, tensor.is_variable, extras, scales
 
 
-def may_agree(a: Tensor, b: Tensor) -> bool:
-    """Whether the shapes allow it. Two converter runs may give one name to different tensors."""
-    if a.shape is None or b.shape is None:
-        return True
-    if len(a.shape) != len(b.shape):
-        return False
-    return all(m == n or -1 in (m, n) for m, n in zip(a.shape[1:], b.shape[1:], strict=True))
-
-
 def by_lineage(a: Model, b: Model, lineages: Sequence[Lineage]) -> Iterator[Pair]:
     for graph, lineage in zip(b.graphs, lineages, strict=True):
         pair = Pair(a.graphs[lineage.original], graph, lineage)
         originals = {tensor.origin: tensor for tensor in pair.a.tensors()}
-        twins = {number: originals.get(origin) for number, origin in enumerate(lineage.origins)}
-        for tensor in graph.inputs:
-            if twin := twins[tensor.origin or 0]:
-                pair.force(twin, tensor)
-        for tensor in graph.outputs:
-            if twin := twins[tensor.origin or 0]:
-                pair.join_outputs(twin, tensor)
-        for tensor in (tensor for op in graph.ops for tensor in op.outputs):
-            if twin := twins[tensor.origin or 0]:
-                pair.join(twin, tensor)
+        inner = [tensor for op in graph.ops for tensor in op.outputs]
+        joins = (graph.inputs, pair.force), (graph.outputs, pair.join_outputs), (inner, pair.join)
+        for tensors, join in joins:
+            for tensor in tensors:
+                if counterpart := originals.get(lineage.origins[tensor.origin or 0]):
+                    join(counterpart, tensor)
         yield pair

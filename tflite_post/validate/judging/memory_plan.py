@@ -18,19 +18,19 @@ from tflite_post.ops.kinds import ELEMENTWISE
 from tflite_post.ops.operands import ints
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.noise import Noise
+from tflite_post.validate.inputs.trials import STYLES, Noise
+from tflite_post.validate.running.runner import Entry
 from tflite_post.validate.verdict import Check
-from tflite_post.validate.whole import Subject
 
 
-def check_plan(result: Subject, outcome: Check) -> None:
+def check_plan(result: Entry, outcome: Check) -> None:
     if result.model.get_metadata(MEMORY_PLAN) is None:
         return
     if faults := list(plan_faults(result.graph)):
         outcome.faults += faults
         return
     outcome.checked.append("The memory plan puts no tensor over one that is still needed.")
-    if not has_micro():
+    if outcome.faults or not has_micro():
         return
     with suppress(RunError):
         if _changes_outputs(result):
@@ -39,15 +39,13 @@ def check_plan(result: Subject, outcome: Check) -> None:
             outcome.checked.append("On TFLite Micro, the outputs are the same without the plan.")
 
 
-def _changes_outputs(planned: Subject) -> bool:
-    noise = next(Noise.styles())
+def _changes_outputs(planned: Entry) -> bool:
+    noise = Noise(0, STYLES[0])
     inputs = [noise.value(tensor.like(tensor.stored_shape)) for tensor in planned.graph.inputs]
     results = []
-    for subject in (planned, planned.without_plan()):
-        whole, graph = subject.start(Kernels.MICRO), subject.graph
-        whole.run(
-            {t: value for t, value in zip(graph.inputs, inputs, strict=True) if value is not None}
-        )
+    for entry in (planned, planned.without_plan()):
+        whole, graph = entry.start(Kernels.MICRO), entry.graph
+        whole.run({t: v for t, v in zip(graph.inputs, inputs, strict=True) if v is not None})
         results.append([np.asarray(whole.get(tensor)).tobytes() for tensor in graph.outputs])
     return results[0] != results[1]
 
@@ -116,6 +114,5 @@ def _run_start(op: Op, x: Tensor, out: Tensor) -> float:
         return math.nan
     ends = [begin + size - 1 for begin, size in zip(begins, out.stored_shape, strict=True)]
     first, last = (int(np.ravel_multi_index(index, x.stored_shape)) for index in (begins, ends))
-    return (
-        first * x.dtype.bits // 8 if last - first + 1 == math.prod(out.stored_shape) else math.nan
-    )
+    is_unbroken = last - first + 1 == math.prod(out.stored_shape)
+    return first * x.dtype.bits // 8 if is_unbroken else math.nan

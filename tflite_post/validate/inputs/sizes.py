@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tflite_post.analysis.inference import analyze, infer
 from tflite_post.ir import Array, Graph, Model, Op, Shape, Tensor, is_static
 from tflite_post.ops.cost import multiply_accumulates
-from tflite_post.validate.noise import MAX_BYTES
-from tflite_post.validate.pairing import Pair
-from tflite_post.validate.trials import Feeds
+from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds
+from tflite_post.validate.measure import fits
+from tflite_post.validate.pairing.pair import Pair
 
 Shapes = Mapping[Tensor, Shape]
 Resize = Callable[[int, int], int]
 """The new size of an axis, from its old size and its place among the axes that change."""
 
-_SMALL = 48  # a size up to this grows, and a larger one shrinks if it can
+_MAX_SMALL_SIZE = 48  # a size up to this grows, and a larger one shrinks if it can
 _COSTLY_MACS = 500_000_000
 _MAX_SINGLE_INPUTS = 4  # that are also resized without the others
 
@@ -36,12 +36,12 @@ def _unlike(old: int, new: int, step: int) -> int:
 
 # A stride hides a fault at odd sizes or at even ones. Within each list, the first that the
 # original takes is tried: skip connections and patches need multiples of a power of two.
-_LADDERS = (
-    (_odd(_SMALL), _odd(128), _odd(1 << 30)),
+_RESIZES = (
+    (_odd(_MAX_SMALL_SIZE), _odd(128), _odd(1 << 30)),
     (
-        _multiple(2, _SMALL),
-        _multiple(8, _SMALL),
-        _multiple(32, _SMALL),
+        _multiple(2, _MAX_SMALL_SIZE),
+        _multiple(8, _MAX_SMALL_SIZE),
+        _multiple(32, _MAX_SMALL_SIZE),
         _multiple(64, 64),
         _multiple(2, 1 << 30),
     ),
@@ -49,24 +49,18 @@ _LADDERS = (
 
 
 class OtherSizes:
-    """Inputs at an odd size, at an even one, and in another batch, where inference allows them.
-
-    After each, the caller says by `accept` that the original ran, or else gets a substitute.
-    """
+    """Inputs at an odd size, at an even one, and in another batch, where inference allows them."""
 
     def __init__(self, pair: Pair, scratch: Model, graph: Graph, feeds: Feeds) -> None:
         """`graph` is the first of the pair in `scratch`, a copy in which shapes may change."""
         self.feeds, self.graph = feeds, graph
         self.inputs = dict(zip(pair.a.inputs, graph.inputs, strict=True))
-        self.free = [t for t, value in feeds.items() if _is_free(pair, t, value)]
-        self.accepted = 0
+        self.free = [t for t, value in feeds.items() if is_resizable(pair, t, value)]
+        self.has_batch = False  # another batch has run
         graph.sort()
         self.known_faults = analyze(scratch)
         self.depths = {op: _depth(op) for op in graph.ops if op.kind == "CONV_2D"}
         self.tensors = {tensor.origin: tensor for tensor in graph.tensors()}
-
-    def accept(self) -> None:
-        self.accepted += 1
 
     def is_costly_batch(self, resized: Feeds) -> bool:
         """Whether the size last offered has only another batch, and would take seconds to run."""
@@ -87,32 +81,25 @@ class OtherSizes:
                 value = np.take(value, np.arange(size), axis, mode="wrap")
         return value
 
-    def __iter__(self) -> Iterator[Feeds]:
-        has_batch = False
-        for ladder in _LADDERS:
-            for group in self._groups():
-                before = self.accepted
-                for shapes in self._spatial(group, ladder):
-                    # One run serves for the batch too, and is cheap where the image is small.
-                    batched = [] if has_batch else [self._batched(self.free, shapes)]
-                    ran = yield from self._first([*batched, shapes])
-                    if ran:
-                        has_batch |= ran is not shapes
-                        break
-                if self.accepted > before and group is self.free:
-                    break
-        if not has_batch:
-            yield from self._first([self._batched(group, {}) for group in self._groups()])
+    def try_each(self, runs_on: Callable[[Feeds], bool]) -> None:
+        """Where `runs_on` says that the original refused a size, a substitute is offered."""
 
-    def _first(self, candidates: Sequence[Shapes]) -> Generator[Feeds, None, Shapes | None]:
-        """Offers them until one is accepted, and returns that."""
-        before = self.accepted
-        for shapes in candidates:
-            if shapes and self._fits(shapes):
-                yield self._resized(shapes)
-                if self.accepted > before:
-                    return shapes
-        return None
+        def runs(shapes: Shapes) -> bool:
+            return bool(shapes) and self._fits(shapes) and runs_on(self._resized(shapes))
+
+        def runs_spatial(shapes: Shapes) -> bool:
+            # One run serves for the batch too, and is cheap where the image is small.
+            if not self.has_batch and runs(self._batched(self.free, shapes)):
+                self.has_batch = True
+                return True
+            return runs(shapes)
+
+        for resizes in _RESIZES:
+            for group in self._groups():
+                if any(map(runs_spatial, self._spatial(group, resizes))) and group is self.free:
+                    break
+        if not self.has_batch:
+            self.has_batch = any(runs(self._batched(group, {})) for group in self._groups())
 
     def _groups(self) -> list[list[Tensor]]:
         """All inputs together, or else those of one shape."""
@@ -121,10 +108,10 @@ class OtherSizes:
             alike.setdefault(self.feeds[tensor].shape, []).append(tensor)
         return [self.free, *list(alike.values())[: _MAX_SINGLE_INPUTS * (len(alike) > 1)]]
 
-    def _spatial(self, group: Sequence[Tensor], ladder: Sequence[Resize]) -> Iterator[Shapes]:
+    def _spatial(self, group: Sequence[Tensor], resizes: Sequence[Resize]) -> Iterator[Shapes]:
         seen: list[Shapes] = [{}]
         for layout in range(3):
-            for resize in ladder:
+            for resize in resizes:
                 shapes = {t: _with_spatial_size(self.feeds[t].shape, layout, resize) for t in group}
                 shapes = {t: shape for t, shape in shapes.items() if shape != self.feeds[t].shape}
                 if shapes not in seen:
@@ -180,21 +167,16 @@ def _with_spatial_size(shape: Shape, layout: int, resize: Resize) -> Shape:
     )
 
 
-def _is_free(pair: Pair, tensor: Tensor, value: Array) -> bool:
+def is_resizable(pair: Pair, tensor: Tensor, value: Array) -> bool:
     """An option or the target pins an input, and so does a second model of another shape."""
     if not (value.ndim and value.size) or tensor.origin in pair.pinned:
         return False
-    counterparts = (t for t in pair.b.inputs if pair.twins.get(t) is tensor)
-    return pair.touched is not None or all(t.shape == tensor.shape for t in counterparts)
+    return pair.touched is not None or pair.inputs.get(tensor, tensor).shape == tensor.shape
 
 
 def is_declared(feeds: Feeds) -> bool:
     """Whether the files say that their inputs take these sizes."""
-    shapes = ((tensor.shape, value.shape) for tensor, value in feeds.items())
-    return all(
-        declared is not None and all(d in (-1, s) for d, s in zip(declared, shape, strict=False))
-        for declared, shape in shapes
-    )
+    return all(t.shape is not None and fits(value.shape, t.shape) for t, value in feeds.items())
 
 
 def describe(resized: Feeds, usual: Feeds) -> str:

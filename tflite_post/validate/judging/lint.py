@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tflite_post.ir import DType, Graph, Op, Shape, Tensor
+from tflite_post.analysis.in_place import overwrites
+from tflite_post.ir import DType, Graph, Model, Op, Tensor
 from tflite_post.ops import kinds
 from tflite_post.ops.versions import first_runtime, required_version
+from tflite_post.validate.measure import fits
 
 _BIAS_SCALE_TOLERANCE = 1e-3
 
 
-def order_faults(graph: Graph) -> Iterator[str]:
+def order_faults(model: Model) -> list[str]:
+    return [fault for graph in model.graphs for fault in _order_faults(graph)]
+
+
+def _order_faults(graph: Graph) -> Iterator[str]:
     inputs = set(graph.inputs)
     for op, rank in graph.ops.items():
         for tensor in op.operands:
@@ -25,17 +32,17 @@ def order_faults(graph: Graph) -> Iterator[str]:
                 yield f"{op} reads '{tensor.name}', which nothing writes."
 
 
-def lint(ops: Iterable[Op], misfits: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
-    """Each fault as its kind and a sentence. `misfits` come from shape inference."""
+def _lint(ops: Iterable[Op], shape_errors: Mapping[Op, str]) -> Iterator[tuple[str, str]]:
+    """Each fault as its kind and a sentence. `shape_errors` come from shape inference."""
     for op in ops:
-        if op in misfits:
-            yield "malformed", f"{op} cannot take its inputs: {misfits[op]}."
+        if op in shape_errors:
+            yield "malformed", f"{op} cannot take its inputs: {shape_errors[op]}."
             continue
         if fault := _version_fault(op):
             yield "version", fault
         for tensor in op.outputs:
             stored, shape = tensor.stored_shape, tensor.shape
-            if stored and shape is not None and not _fits(stored, shape):
+            if stored and shape is not None and not fits(stored, shape):
                 yield "shape", f"{op} is stored as {list(stored)}, but gives {list(shape)}."
         if not op.is_opaque and op.out.is_quantized:
             yield from _quantization_faults(op)
@@ -48,12 +55,6 @@ def _version_fault(op: Op) -> str | None:
     if first_runtime(op.kind, needed) and not first_runtime(op.kind, op.version):
         return f"{op} says version {op.version}, which no runtime knows."
     return None
-
-
-def _fits(stored: Shape, shape: Shape) -> bool:
-    if len(stored) != len(shape):
-        return False
-    return all(size in (held, -1) for held, size in zip(stored, shape, strict=True))
 
 
 def _quantization_faults(op: Op) -> Iterator[tuple[str, str]]:
@@ -76,3 +77,33 @@ def _bias_fits(op: Op, x: Tensor) -> bool:
     expected, stated = x.quant.scale * weights.quant.scales, bias.quant.scales
     is_comparable = len(stated) in (1, len(expected)) or len(expected) == 1
     return is_comparable and bool(np.allclose(stated, expected, _BIAS_SCALE_TOLERANCE, 0))
+
+
+def added_lint(
+    a: Model, b: Model, changed: Sequence[Op], shape_errors: Mapping[Op, str]
+) -> list[str]:
+    """A fault counts if the result has more of its kind than the original."""
+    if not (found := list(_lint(changed, shape_errors))):
+        return []
+    before, after = (_count_faults(model, shape_errors) for model in (a, b))
+    return [sentence for kind, sentence in found if after[kind] > before[kind]]
+
+
+def _count_faults(model: Model, shape_errors: Mapping[Op, str]) -> Counter[str]:
+    """The copies of an op that strips make count as one."""
+    distinct = {
+        (kind, op.kind, op.version, *(t.encoding for t in (*op.operands, *op.outputs)))
+        for op in model.ops()
+        for kind, _ in _lint([op], shape_errors)
+    }
+    return Counter(str(fault[0]) for fault in distinct)
+
+
+def added_overwrites(a: Model, b: Model) -> list[str]:
+    """In-place writes over a live tensor, which a run that keeps all tensors cannot show."""
+    found = [chain for graph in b.graphs for chain in overwrites(graph)]
+    known = sum(1 for graph in a.graphs for _ in overwrites(graph)) if found else 0
+    return [
+        f"LiteRT would run {op} over a tensor that {reader} reads later."
+        for op, reader, *_ in found[known:]
+    ]

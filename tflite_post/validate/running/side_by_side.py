@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import NamedTuple
 
 from tflite_post.errors import UsageError
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
-from tflite_post.ir import Array, Graph, Shape, Tensor
+from tflite_post.ir import Array, Graph, Tensor
 from tflite_post.ops.effects import touches_state
 from tflite_post.ops.kinds import CONVOLUTIONS, POOLS, RANDOM
-from tflite_post.runtime.pieces import FAILED_OP
-from tflite_post.runtime.sandbox import RunError
+from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Kernels, has_micro
-from tflite_post.validate.constants import changed_lookups
-from tflite_post.validate.differences import cone
-from tflite_post.validate.measure import convert, is_informative, measure
-from tflite_post.validate.noise import MAX_BYTES
-from tflite_post.validate.other_kernels import try_default_delegate, try_micro
-from tflite_post.validate.stretches import run_stretches
-from tflite_post.validate.top1 import Top1
-from tflite_post.validate.trials import Feeds, Trials
+from tflite_post.validate.inputs.lookups import changed_lookups
+from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds, Trials
+from tflite_post.validate.measure import Top1, convert, is_informative, measure
+from tflite_post.validate.pairing.regions import cone
+from tflite_post.validate.running.isolated import run_regions
+from tflite_post.validate.running.other_kernels import try_default_delegate, try_micro
+from tflite_post.validate.running.runner import Entry, Runner
 from tflite_post.validate.verdict import Check, Gap
-from tflite_post.validate.whole import Subject, Whole
-
-_TOO_SLOW = "did not finish in time"
-_NO_KERNEL = ("custom op", "Select TensorFlow op")
-_NO_OTHER_INPUT_HELPS = (*_NO_KERNEL, "on its own", "crashed", _TOO_SLOW)
 
 
 class Divergence(NamedTuple):
@@ -37,70 +31,66 @@ class Divergence(NamedTuple):
     callees: list[Graph]  # of the result; a changed region in one of them may yet explain it
 
 
-class WholeCheck:
+class SideBySide:
     def __init__(
-        self, original: Subject, result: Subject, trials: Trials, outcome: Check, is_for_micro: bool
+        self,
+        original: Entry,
+        result: Entry,
+        trials: Trials,
+        outcome: Check,
+        device_kernels: Sequence[Kernels] = (),
     ) -> None:
-        self.is_for_micro = is_for_micro
+        self.device_kernels = device_kernels
         self.original, self.result, self.trials, self.outcome = original, result, trials, outcome
-        self.differences, self.twins = trials.differences, trials.pair.twins
+        self.differences, self.counterparts = trials.differences, trials.pair.counterparts
         self.output_gaps: dict[Tensor, Gap] = {}
         self.divergences: dict[Tensor, Divergence] = {}  # that no region of this graph explains
-        self.unrepeatable: str | None = None  # a tensor that the original gives anew each time
+        self.unrepeatable: str | None = None  # a tensor that differs between runs of the original
         self.top1: dict[Tensor, Top1] = {}
-        self.first_feeds: Feeds = {}  # that both models ran on
-        self.refusal = ""  # why the original does not run
-        self.runs = 0
-        self.was_delegated = False
-        self.is_resized = False
-        self.is_singular = False  # the trials have come to those that make a NaN
-        self.sizes: set[tuple[Shape, ...]] = set()  # of the inputs, in each run
+        self.refusal: RunError | None = None  # why the original does not run
+        self.runs: list[Feeds] = []  # the inputs on which both models ran
+        self.is_resized = self.tried_other_kernels = False
+        self.is_singular = False  # the present inputs are meant to provoke a NaN
         self.compared: set[Tensor] = set()
-        self.history: list[Feeds] = []  # what has made the present state
+        self.history: list[Feeds] = []  # the inputs that led to the present state
 
     def run(self) -> Kernels | None:
-        """On the first set of kernels that runs the original."""
+        """Run the trials on the first set of kernels that runs the original, and return that."""
         written = sum(tensor.nbytes for op in self.original.graph.ops for tensor in op.outputs)
-        for kernels in self._kernel_sets():
-            keep_all = written < MAX_BYTES and self._can_keep_all(kernels)
-            self.a, self.b = (
-                side.start(kernels, keep_all) for side in (self.original, self.result)
-            )
+        has_plan = any(e.model.get_metadata(MEMORY_PLAN) for e in (self.original, self.result))
+        last = [Kernels.OWN] if self.original.needs_own_kernels else [Kernels.MICRO] * has_micro()
+        for kernels in (Kernels.BUILTIN, Kernels.DEFAULT, *last):
+            hides_tensors = kernels is Kernels.DEFAULT or (kernels is Kernels.MICRO and has_plan)
+            keep_all = written < MAX_BYTES and not hides_tensors
+            self.a = self.original.start(kernels, keep_all)
+            self.b = self.result.start(kernels, keep_all)
             self._run_trials()
             if self.runs or self.outcome.faults:
                 return kernels
-            if _TOO_SLOW in self.refusal:
+            if self.was_refused_for(Cause.TIMEOUT):
                 break
         return None
 
-    def run_resized(self, usual: WholeCheck, feeds: Feeds) -> None:
+    def run_resized(self, usual: SideBySide, feeds: Feeds) -> None:
         """One run at another size, on the kernels that `usual` found. The original may refuse."""
-        self.a, self.b = (type(w)(w.subject, w.kernels, w.keep_all) for w in (usual.a, usual.b))
-        self.was_delegated = self.is_resized = True
+        self.a, self.b = (type(w)(w.entry, w.kernels, w.keep_all) for w in (usual.a, usual.b))
+        self.tried_other_kernels = self.is_resized = True
         with suppress(RunError):
             self._step(feeds)
 
-    @property
-    def lacks_kernel(self) -> bool:
-        return any(sign in self.refusal for sign in (*_NO_KERNEL, "on its own"))
-
-    def _can_keep_all(self, kernels: Kernels) -> bool:
-        if kernels is Kernels.MICRO:
-            return not any(s.model.get_metadata(MEMORY_PLAN) for s in (self.original, self.result))
-        return kernels is not Kernels.DEFAULT
+    def was_refused_for(self, cause: Cause) -> bool:
+        return self.refusal is not None and self.refusal.cause is cause
 
     def try_loading(self) -> None:
-        """The original may run only at its own input shapes, and the result at none."""
+        """If the original loads, the result must load too, even though neither could be run."""
         try:
             self.result.load()
         except RunError as error:
             # Behind a computed shape, LiteRT finds that it cannot do an op only when it runs.
-            ours, theirs = (
-                {op.kind for op in side.model.ops() if op.is_custom}
-                for side in (self.original, self.result)
-            )
-            lacks_kernel = theirs <= ours and any(sign in str(error) for sign in _NO_KERNEL)
-            if lacks_kernel or FAILED_OP.sub("", str(error)) == FAILED_OP.sub("", self.refusal):
+            known = {op.kind for op in self.original.model.ops()}
+            needed = {op.kind for op in self.result.model.ops() if op.is_custom}
+            lacks_kernel = error.cause is Cause.NO_KERNEL and needed <= known
+            if lacks_kernel or (self.refusal and self.refusal.key == error.key):
                 return
             with suppress(RunError):
                 self.original.load()
@@ -108,56 +98,43 @@ class WholeCheck:
 
     def summary(self, kernels: Kernels) -> str:
         """What follows "The model" in the report."""
-        times = "once" if self.runs == 1 else f"{self.runs} times"
+        times = "once" if len(self.runs) == 1 else f"{len(self.runs)} times"
         inputs = "your samples" if self.trials.samples else "seeded inputs"
         if self.trials.is_dynamic:
-            inputs += " of one size" if len(self.sizes) == 1 else f" of {len(self.sizes)} sizes"
-        ends = {stretch.b for stretch in self.differences.stretches if stretch.gaps}
+            sizes = len({tuple(value.shape for value in feeds.values()) for feeds in self.runs})
+            inputs += " of one size" if sizes == 1 else f" of {sizes} sizes"
+        ends = {region.b for region in self.differences.regions if region.gaps}
         compared = f"{len(self.compared | ends)} tensors" if self.a.keep_all else "the outputs"
         return f"ran {times} on {kernels.value} with {inputs}, and {compared} were compared."
 
-    def _kernel_sets(self) -> Iterator[Kernels]:
-        yield from (Kernels.BUILTIN, Kernels.DEFAULT)
-        if self.original.needs_own_kernels:
-            yield Kernels.OWN
-        elif has_micro():
-            yield Kernels.MICRO
-
     def _run_trials(self) -> None:
-        done = 0
-        self.history, self.is_singular = [], False
+        self.history, self.is_singular, self.completed = [], False, 0
         for _, steps in self.trials:
-            error = self._run_trial(steps)
-            if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
+            if not self._run_trial(steps):
                 return
-            done += not error
             could_run_more = self.a.keep_all and not self.differences.are_all_run
-            if done >= self.trials.wanted and not could_run_more:
+            if self.trials.are_enough(self.completed) and not could_run_more:
                 break
+        self.is_singular = True
         for _, steps in self.trials.singular() if self.runs else ():
-            self.is_singular = True
-            error = self._run_trial(steps)
-            if self.outcome.faults or any(sign in error for sign in _NO_OTHER_INPUT_HELPS):
+            if not self._run_trial(steps):
                 return
 
-    def _run_trial(self, steps: Iterable[Feeds]) -> str:
-        """Returns why the original refused it, if it did."""
+    def _run_trial(self, steps: Iterable[Feeds]) -> bool:
+        """Returns whether a trial with other inputs could show more."""
         try:
             for feeds in steps:
                 self._step(feeds)
                 if self.outcome.faults:
-                    break
+                    return False
         except RunError as error:
-            self._note_refusal(error)
-            return str(error)
-        return ""
-
-    def _note_refusal(self, error: RunError) -> None:
-        if self.trials.samples and self.runs:
-            raise UsageError(f"the original cannot run a sample of --data: {error}") from None
-        self.refusal = self.refusal or str(error)
-        self.b.reset()
-        self.history = []
+            if self.trials.samples and self.runs:
+                raise UsageError(f"the original cannot run a sample of --data: {error}") from None
+            self.refusal, self.history = self.refusal or copy(error), []
+            self.b.reset()
+            return error.cause in (Cause.REFUSED, Cause.NO_INPUT) and not self.outcome.faults
+        self.completed += 1
+        return True
 
     def _step(self, feeds: Feeds) -> None:
         self.a.run(feeds)
@@ -166,20 +143,18 @@ class WholeCheck:
         try:
             self.b.run(theirs)
         except RunError as error:
-            if self._was_too_small():
+            if error.cause is not Cause.NOT_LOADED and self._was_too_small():
                 raise
             self._only_the_first_runs(self.b.kernels, error)
-            if self.a.keep_all:  # to find the stretch that is to blame
-                run_stretches(self.differences, self.original.engine, self.a.get)
+            if self.a.keep_all:  # to find the region that is to blame
+                run_regions(self.differences, self.original.engine, self.a.get)
             return
-        self.runs += 1
-        self.first_feeds = self.first_feeds or feeds
-        self.sizes.add(tuple(value.shape for value in feeds.values()))
-        is_builtin = type(self.b) is Whole and self.b.kernels is Kernels.BUILTIN
-        if is_builtin and not (self.was_delegated or self._was_too_small()):
-            self.was_delegated = True
+        self.runs.append(feeds)
+        is_builtin = type(self.b) is Runner and self.b.kernels is Kernels.BUILTIN
+        if is_builtin and not (self.tried_other_kernels or self._was_too_small()):
+            self.tried_other_kernels = True
             try_default_delegate(self.a, self.b, self.outcome)
-            if self.is_for_micro and self.b.number == 0 and has_micro():
+            if Kernels.MICRO in self.device_kernels and self.b.number == 0 and has_micro():
                 try_micro(self.b, self.differences, self.outcome)
         self._compare_outputs()
         if self.a.keep_all:
@@ -187,7 +162,7 @@ class WholeCheck:
         self._notice_randomness()
 
     def _was_too_small(self) -> bool:
-        """A size of our own choosing that leaves nothing of an image says nothing of the result."""
+        """Whether a size that we chose shrank an image to nothing, so that the run is void."""
         if not self.is_resized and (not self.trials.is_dynamic or self.trials.samples):
             return False
         windows = (op for op in self.original.graph.ops if op.kind in CONVOLUTIONS | POOLS)
@@ -198,34 +173,36 @@ class WholeCheck:
         self.outcome.faults.append(f"Only the first model runs on {kernels.value}: {error}")
 
     def _input_for(self, tensor: Tensor) -> Array:
-        twin = self.twins.get(tensor)
-        if twin is None or (value := self.a.get(twin)) is None:
+        counterpart = self.counterparts.get(tensor)
+        if counterpart is None or (value := self.a.get(counterpart)) is None:
             raise RunError(f"it does not show its tensor '{tensor.name}'")
-        return convert(value, twin, tensor)
+        return convert(value, counterpart, tensor)
 
     def _both(self, tensors: Iterable[Tensor]) -> Iterator[tuple[Tensor, Array, Tensor, Array]]:
-        """Each tensor of the result that has a twin, with the two values."""
+        """Each tensor of the result that has a counterpart, with the two values."""
         for tensor in tensors:
-            if twin := self.twins.get(tensor):
-                ours, theirs = self.a.get(twin, borrow=True), self.b.get(tensor, borrow=True)
+            if counterpart := self.counterparts.get(tensor):
+                ours = self.a.get(counterpart, borrow=True)
+                theirs = self.b.get(tensor, borrow=True)
                 if ours is not None and theirs is not None:
                     self.compared.add(tensor)
-                    yield twin, ours, tensor, theirs
+                    yield counterpart, ours, tensor, theirs
 
     def _compare_outputs(self) -> None:
-        for twin, ours, tensor, theirs in self._both(self.result.graph.outputs):
-            gap = measure(twin, ours, tensor, theirs)
-            self.output_gaps[tensor] = gap.worst(self.output_gaps.get(tensor))
+        for counterpart, ours, tensor, theirs in self._both(self.result.graph.outputs):
+            gap = measure(counterpart, ours, tensor, theirs)
+            if gap.error >= self.output_gaps.get(tensor, gap).error:
+                self.output_gaps[tensor] = gap
             are_scores = ours.size and ours.dtype.kind in "fiu" and ours.shape[-1:] > (1,)
             if self.trials.samples and are_scores and ours.shape == theirs.shape:
-                self.top1.setdefault(tensor, Top1(twin)).add(ours, theirs)
+                self.top1.setdefault(tensor, Top1()).add(counterpart, ours, theirs)
 
     def _compare_inside(self) -> None:
-        """Stretches need no run of their own while all is identical."""
+        """Regions need no run of their own while all is identical."""
         equal, gaps = self._first_differences()
         if gaps or not self.differences.are_all_run:
             values, engine = (self.a.get, self.b.get), self.original.engine
-            run_stretches(self.differences, engine, *values, is_singular=self.is_singular)
+            run_regions(self.differences, engine, *values, is_singular=self.is_singular)
         for tensor, gap in gaps.items():
             if tensor not in self.divergences:
                 self._explain(tensor, gap, equal)
@@ -233,28 +210,28 @@ class WholeCheck:
     def _first_differences(self) -> tuple[set[Tensor], dict[Tensor, Gap]]:
         """The tensors that are equal, and the first that differs along each path."""
         graph = self.result.graph
-        ends = {(stretch.a, stretch.b): stretch for stretch in self.differences.stretches}
+        ends = {(region.a, region.b): region for region in self.differences.regions}
         equal, downstream = set[Tensor](), set[Tensor]()
         gaps: dict[Tensor, Gap] = {}
         for reads, writes in (([], graph.inputs), *((op.operands, op.outputs) for op in graph.ops)):
             if not downstream.isdisjoint(reads):
                 downstream.update(writes)
                 continue
-            for twin, ours, tensor, theirs in self._both(writes):
-                if (gap := measure(twin, ours, tensor, theirs)).error:
+            for counterpart, ours, tensor, theirs in self._both(writes):
+                if (gap := measure(counterpart, ours, tensor, theirs)).error:
                     gaps[tensor] = gap
                     downstream.add(tensor)
                     continue
                 equal.add(tensor)
-                if (stretch := ends.get((twin, tensor))) and is_informative(ours):
+                if (region := ends.get((counterpart, tensor))) and is_informative(ours):
                     # A table needs its sweep, though the rows that were looked up are equal.
-                    stretch.was_run |= not changed_lookups(stretch)
+                    region.was_run |= not changed_lookups(region)
         return equal, gaps
 
     def _explain(self, tensor: Tensor, gap: Gap, equal: set[Tensor]) -> None:
         """Only a region that the tensor is computed from can account for its difference."""
         model, graph = self.result.model, self.result.graph
-        ops = cone(tensor, equal)
+        ops = cone([tensor], equal)
         causes = self.differences.upstream([tensor], equal)
         callees = model.reachable([callee for op in ops for callee in op.options.graphs])
         if any(map(touches_state, (*ops, *(op for callee in callees for op in callee.ops)))):
@@ -262,18 +239,18 @@ class WholeCheck:
             writers = (op for op in graph.ops if touches_state(op) or op.options.graphs)
             causes += self.differences.upstream(t for op in writers for t in op.operands)
             callees = [other for other in model.graphs if other is not graph]
-        if any(stretch.differs or stretch.has_excuses for stretch in causes):
+        if any(region.differs or region.has_exemptions for region in causes):
             return
-        if self.unrepeatable == gap.tensor or not self._repeats(self.twins[tensor]):
+        if self.unrepeatable == gap.tensor or not self._repeats(self.counterparts[tensor]):
             self.unrepeatable = self.unrepeatable or gap.tensor
         else:
             self.divergences[tensor] = Divergence(gap, callees)
 
     def _notice_randomness(self) -> None:
-        """Also behind a rounding error, at which the search for a difference ends."""
+        """The search for differences stops at a rounding error, and may miss a random op."""
         drawn = (t for op in self.result.graph.ops if op.kind in RANDOM for t in op.outputs)
-        for twin, ours, tensor, theirs in self._both(drawn):
-            if (gap := measure(twin, ours, tensor, theirs)).error:
+        for counterpart, ours, tensor, theirs in self._both(drawn):
+            if (gap := measure(counterpart, ours, tensor, theirs)).error:
                 self.unrepeatable = self.unrepeatable or gap.tensor
 
     def _repeats(self, tensor: Tensor) -> bool:
