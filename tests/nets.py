@@ -13,7 +13,8 @@ from tflite_post.ir import Activation, DType, Graph, Model, Padding, Quant, Sign
 from tflite_post.ops.versions import required_version
 from tflite_post.passes.ceiling import Ceiling
 from tflite_post.rewrite.build import as_tensor, emit_many
-from tflite_post.targets.target import _DEVICES
+from tflite_post.rewrite.cost import Cost
+from tflite_post.targets import TARGETS
 
 _DEFAULT_QUANT = {"int8": (0.05, 1), "uint8": (0.05, 129), "int16": (0.0002, 0)}
 
@@ -186,10 +187,8 @@ class Net:
 @contextmanager
 def without_devices():
     """For a test of what a rule computes, whatever a device or the arena makes of that."""
-    with (
-        patch.dict(_DEVICES, dict.fromkeys(_DEVICES, ())),
-        patch.object(Ceiling, "breach", lambda *_: None),
-    ):
+    bare = {name: target._replace(devices=()) for name, target in TARGETS.items()}
+    with patch.dict(TARGETS, bare), patch.object(Ceiling, "measure", lambda *_: Cost()):
         yield
 
 

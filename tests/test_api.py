@@ -1,9 +1,9 @@
+import inspect
 import json
 import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -13,7 +13,6 @@ import tflite_post
 from tests import oracle
 from tests.nets import Net
 from tests.runtime.troubles import healthy
-from tflite_post.options import CheckOptions, Options
 
 MODEL = healthy()
 
@@ -140,10 +139,12 @@ CALLS = {
     "export": lambda **keywords: tflite_post.export(MODEL, **{"output": "model.cc"} | keywords),
 }
 KEYWORDS = {
-    "optimize": [field.name for field in fields(Options)],
-    "compare": [field.name for field in fields(CheckOptions)],
-    "inspect": list(tflite_post.inspect.__kwdefaults__),
-    "export": ["output", *tflite_post.export.__kwdefaults__],
+    function: [
+        name
+        for name in inspect.signature(getattr(tflite_post, function)).parameters
+        if name not in ("model", "a", "b")
+    ]
+    for function in CALLS
 }
 
 

@@ -11,7 +11,7 @@ from tests.nets import Net, encoding
 from tests.rewrite.promises import assert_settled, misfits
 from tflite_post.format import write
 from tflite_post.ir import Declared, DType, Quant, Tensor
-from tflite_post.passes.legalize.lowerings import LOWERINGS
+from tflite_post.passes.legalize import LOWERINGS
 
 MICRO, EXPLICIT, LOSSY = {"target": "micro"}, {"explicit_broadcast": True}, {"lossy": True}
 FIVE_AXES = (2, 2, 2, 3, 4)
@@ -183,7 +183,7 @@ def test_an_op_outside_the_target_is_lowered_for_good(name):
 
 def test_every_lowering_has_a_case():
     """Those for a vendor's kernels are run on them, in tests/devices."""
-    names = {step.__name__ for step in LOWERINGS if "vendor" not in step.__module__}
+    names = {rule.name for rule in LOWERINGS if rule.family == "lowerings"}
     assert names <= {case[2] for case in LOWERED.values()}
 
 
@@ -198,7 +198,7 @@ def test_weights_too_uneven_for_one_scale_become_float():
 
 DYNAMIC = (-1, *FIVE_AXES[1:])
 NO_KERNEL = "TFLite Micro has no kernel for"
-NEEDS_LOSSY = "its equivalent rounds differently, which --lossy allows."
+NEEDS_LOSSY = "it could move a quantized or float16 value; --lossy allows it."
 NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives."
 
 

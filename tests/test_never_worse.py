@@ -47,7 +47,7 @@ def test_only_the_rewrite_that_needs_more_arena_is_left_out(options):
     original = net.bytes(recomputed(net))
     result = tflite_post.optimize(original, explain=True, **options)
     assert result.report.fired == [("fuse_activation", "exact", 1)]
-    assert ("merge_equal_ops", "TFLite Micro would need a larger arena") in [
+    assert ("merge_equal_ops", "it would need a larger arena") in [
         (rule, reason) for rule, _, reason in result.report.declined
     ]
     assert arena(result) <= arena(original)

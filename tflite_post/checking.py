@@ -7,6 +7,7 @@ from itertools import count
 from tflite_post import pipeline
 from tflite_post.format import ModelBytes
 from tflite_post.options import CompareOptions
+from tflite_post.passes.legalize import LOWERINGS
 from tflite_post.passes.simplify import RULES
 from tflite_post.report import Comparison, Report
 from tflite_post.request import Request
@@ -79,8 +80,9 @@ def way_out(check: Comparison, report: Report) -> str:
     """Sentences on what may get a result past a check that it failed."""
     blamed = check.suspects[0].rules if check.suspects else ()
     is_lossy = any(name in blamed and fidelity == "lossy" for name, fidelity, _ in report.fired)
+    is_optional = bool({*blamed} - {rule.name for rule in LOWERINGS})
     tolerate = (
         " A lossy step lost more than usual: --rtol, or --steps for a quantized tensor, "
         "accepts that, and --data measures it on your own inputs."
     )
-    return tolerate * is_lossy + " --skip leaves a rule out." * bool(blamed)
+    return tolerate * is_lossy + " --skip leaves a rule out." * is_optional

@@ -88,7 +88,9 @@ class OptimizeOptions(CompareOptions):
     only: Names | None = _flag(
         _REWRITING, "of the optional rules, use only these rules or families", "RULE"
     )
-    skip: Names | None = _flag(_REWRITING, "leave out these rules or families", "RULE")
+    skip: Names | None = _flag(
+        _REWRITING, "leave out these rules or families, or all of simplify or tune", "RULE"
+    )
     explain: bool = _flag(_REWRITING, "say why each declined rewrite did not happen")
     strip_names: bool = _flag(_REWRITING, "drop inner tensor names and debug data")
     rules: Sequence[Rule] = ()

@@ -17,7 +17,7 @@ from tflite_post.passes.simplify import RULES
 from tflite_post.passes.state import State
 from tflite_post.report import Report, Summary
 from tflite_post.request import Request
-from tflite_post.rewrite import DeclinedError
+from tflite_post.rewrite import DeclinedError, Fidelity, Rule
 from tflite_post.rewrite.cost import Cost, Goal
 from tflite_post.rewrite.log import Site
 from tflite_post.validate import Lineage
@@ -54,7 +54,9 @@ class Outcome(NamedTuple):
 
 
 def parse(options: OptimizeOptions) -> Request:
-    return Request(options, RULES, CATALOGUE)
+    # The other passes run only on request, or keep the result right.
+    optional = [Rule(step.run, Fidelity.EXACT, step.name) for step in (simplify, tune)]
+    return Request(options, RULES, (*CATALOGUE, *optional))
 
 
 def transform(original: ModelBytes, request: Request, vetoes: Mapping[Site, str]) -> Outcome:

@@ -16,8 +16,8 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import tflite_post
 from tests import oracle
+from tflite_post.analysis.compiled import frozen_reason
 from tflite_post.format import read
-from tflite_post.passes.metadata import frozen_reason
 
 SECONDS, FEWEST_RUNS, PATIENCE = 0.5, 9, 60
 

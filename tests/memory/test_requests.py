@@ -130,3 +130,10 @@ def test_several_subgraphs_get_strips_but_no_plan():
     result = shrunk(bytes(write(model)), min_arena=True, target="micro")
     assert result.report.arena.after < result.report.arena.before / 2
     assert not has_plan(result)
+
+
+def test_strips_can_be_skipped():
+    model = bottlenecks()
+    assert "strips" in [name for name, _, _ in shrunk(model, min_arena=True).report.fired]
+    result = shrunk(model, min_arena=True, skip="strips")
+    assert oracle.op_names(result) == oracle.op_names(model)

@@ -11,10 +11,10 @@ from tests import oracle
 from tflite_post.analysis.inference import analyze
 from tflite_post.format import read, write
 from tflite_post.ir import DType, Graph, Model, Op, Tensor
-from tflite_post.options import runtime_release
+from tflite_post.options import OptimizeOptions
+from tflite_post.pipeline import parse
 from tflite_post.rewrite import constant_value
 from tflite_post.rewrite.build import options_for
-from tflite_post.targets.target import Target, broadcasts
 
 _DYNAMIC_SIZES = (3, 4)
 _FLOAT_GRAIN = 2e-6  # of a tensor's largest value
@@ -83,9 +83,8 @@ def misfits(content, options):
     """The ops that lie outside what the options ask for."""
     model = read(content)
     analyze(model)
-    target = Target(model, options.get("target", "litert"), runtime_release(options.get("runtime")))
-    is_strict = options.get("explicit_broadcast")
-    return [op for op in model.ops() if target.misfit(op) or (is_strict and broadcasts(op))]
+    target = parse(OptimizeOptions(**options)).target
+    return [op for op in model.ops() if not target.supports(op)]
 
 
 def assert_settled(result, options):

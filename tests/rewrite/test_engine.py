@@ -1,7 +1,5 @@
 """What the driver promises for every rule, shown on small rules of a user's."""
 
-from __future__ import annotations
-
 import numpy as np
 import pytest
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import pytest
 
 from tests import oracle
@@ -64,3 +66,30 @@ def test_a_parameter_that_is_no_view_is_named():
     for function in (bare, typed, unknown):
         with pytest.raises(TypeError, match=f"'site' of {function.__name__}"):
             rule(Fidelity.EXACT)(function)
+
+
+def test_a_rule_may_be_wrapped_by_another_decorator():
+    calls = []
+
+    def counted(function):
+        @functools.wraps(function)
+        def wrapper(*views):
+            calls.append(views)
+            return function(*views)
+
+        return wrapper
+
+    @rule(Fidelity.EXACT)
+    @counted
+    def merge_abs(first: Abs, last: Abs):
+        return last.x
+
+    net = Net()
+    assert oracle.op_names(apply(net.bytes(net.abs(net.abs(net.x))), merge_abs)) == ["ABS"]
+    assert calls
+
+
+def test_the_return_type_need_not_be_imported():
+    def typed(last: Abs) -> Missing: ...  # noqa: F821
+
+    assert rule(Fidelity.EXACT)(typed).pattern.root is Abs

@@ -114,7 +114,7 @@ def test_clamps_fuse_merge_or_go(example):
     ),
     requantizes=Example(
         lambda n, x: n.relu(n.conv(x), like=OTHER),
-        "fuse_activation: the activation also requantizes; --lossy may allow it",
+        "fuse_activation: the activation also requantizes; --lossy allows it",
         "int8",
     ),
     pool_shared=Example(

@@ -140,7 +140,7 @@ def test_densify_stays():
     ),
     dynamic=Move(
         lambda n, x: reshaped(n, x, size(n, x, 1), size(n, x, 0)),
-        "fold_shape_operand: several sizes are dynamic; --batch or --input-shape can pin them",
+        "fold_shape_operand: several sizes are dynamic; --batch or --input-shape allows it",
         (-1, -1),
     ),
     broadcast=Move(

@@ -1,4 +1,4 @@
-"""What a rule is, the means to write one, and the one driver that applies them."""
+"""What a rule is, the means to write one, and the one engine that applies them."""
 
 from tflite_post.rewrite.build import constant_value, emit, redo, reshape
 from tflite_post.rewrite.guards import DeclinedError, known, require, require_unshared

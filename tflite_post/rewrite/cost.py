@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple, Protocol
 
 from tflite_post.ir import Op
-from tflite_post.rewrite.guards import DeclinedError, require
+from tflite_post.rewrite.guards import DeclinedError
 
 Measure = Literal["unsupported", "time", "arena", "ops", "bytes"]
 
@@ -41,6 +41,9 @@ class Cost(NamedTuple):
     def added_harms(self, before: Cost) -> list[Harm]:
         return [h for key, h in self.harms.items() if h[:3] > before.harms.get(key, Harm())[:3]]
 
+    def added_wrongs(self, before: Cost) -> list[Harm]:
+        return [h for key, h in self.harms.items() if h.wrong > before.harms.get(key, Harm()).wrong]
+
     def union(self, other: Cost) -> Cost:
         """The higher of the two in each measure."""
         harms = {**self.harms, **other.harms}
@@ -55,16 +58,15 @@ class Goal(NamedTuple):
 
     def gain(self, before: Cost, after: Cost) -> Measure | None:
         """The priority that falls, if one does. Raises DeclinedError if `after` is worse."""
-        harms = after.added_harms(before)
-        for key, harm in after.harms.items():  # no gain is worth a wrong result
-            require(harm.wrong <= before.harms.get(key, Harm()).wrong, harm.reason)
+        if wrongs := after.added_wrongs(before):  # no gain is worth a wrong result
+            raise DeclinedError(wrongs[0].reason)
         for measure in (*self.priorities, *_RISES):
             rise = getattr(after, measure) - getattr(before, measure)
             if rise > 0:
                 raise DeclinedError(_RISES[measure].format(rise))
             if rise < 0 and measure in self.priorities:
                 return measure
-        if harms:
+        if harms := after.added_harms(before):
             raise DeclinedError(harms[0].reason)
         return None
 

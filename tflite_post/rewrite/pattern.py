@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Generic, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Generic, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from tflite_post.ir import Op, Tensor
 from tflite_post.rewrite.trail import MAX_STEPS, Trail, trails
@@ -23,9 +25,8 @@ class Pattern:
     """A chain of views, each of which feeds the next: directly, or by way of a `Trail`."""
 
     def __init__(self, function: Callable[..., object]) -> None:
-        hints = get_type_hints(function)
-        parameters = inspect.signature(function).parameters
-        *self._lead, root = (_part(function, name, hints.get(name)) for name in parameters)
+        parameters = inspect.signature(function).parameters.values()
+        *self._lead, root = (_part(function, parameter) for parameter in parameters)
         if isinstance(root, tuple):
             raise TypeError(f"the last parameter of {function.__name__} cannot be a Trail")
         self.root = root
@@ -57,12 +58,16 @@ def _writers(part: _Part, tensor: Tensor) -> Iterable[View | Trail[View]]:
     return (view,) if (view := part.of(tensor.producer)) else ()
 
 
-def _part(function: Callable[..., object], parameter: str, hint: Any) -> _Part:
+def _part(function: Callable[..., object], parameter: inspect.Parameter) -> _Part:
+    # Only this annotation is resolved: the return type may be imported for type checkers alone.
+    alone, hint = SimpleNamespace(__annotations__={"hint": parameter.annotation}), None
+    with suppress(NameError):
+        hint = get_type_hints(alone, inspect.unwrap(function).__globals__)["hint"]
     is_trail = get_origin(hint) is Trail
     (hint,) = get_args(hint) if is_trail else (hint,)
     views = (is_trail and get_args(hint)) or (hint,)
     if not all(isinstance(view, type) and issubclass(view, View) for view in views):
-        raise TypeError(f"parameter '{parameter}' of {function.__name__} needs a View as its type")
+        raise TypeError(f"'{parameter.name}' of {function.__name__} needs a View as its type")
     return views if is_trail else views[0]
 
 

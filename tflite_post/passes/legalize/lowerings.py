@@ -234,16 +234,6 @@ def use_plain_fully_connected(fc: FullyConnected) -> Tensor | None:
     return reshape(redo(fc.op, {2: fc.bias}, keep_num_dims=False), fc.out.shape)
 
 
-@rule(Fidelity.EXACT)
-def use_flat_fully_connected(fc: FullyConnected) -> Tensor | None:
-    """fully_connected on any shape  =>  reshape to rows -> fully_connected -> reshape"""
-    if fc.x.shape is None or fc.x.shape[1:] == fc.filter[1:] or not can_spell(fc.out.shape):
-        return None
-    count = math.prod(fc.x.shape) // fc.filter[1] if is_static(fc.x.shape) else -1
-    rows = reshape(fc.x, (count, fc.filter[1]))
-    return reshape(redo(fc.op, {0: rows, 2: fc.bias}, keep_num_dims=False), fc.out.shape)
-
-
 @rule(Fidelity.ROUNDING)
 def spell_out_hard_swish(swish: HardSwish) -> Tensor | None:
     """float hard_swish  =>  x * relu6(x + 3) / 6"""

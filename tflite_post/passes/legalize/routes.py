@@ -62,11 +62,15 @@ class Routes:
         values = {old: onward.get(value, value) for old, value in first.values.items()}
         return Proposal(first.site, values, steps=steps)
 
-    def _preference(self, route: Proposal) -> tuple[int, Fidelity, int]:
-        """One that no device gets wrong, then the most faithful, then the shortest."""
-        wrong = sum(harm.wrong for harm in self.target.cost(_new_ops(route)).harms.values())
+    def _preference(self, route: Proposal) -> tuple[bool, Fidelity, int]:
+        """One that brings in nothing wrong, then the most faithful, then the shortest."""
+        before, after = self.target.cost([route.site]), self.target.cost(_new_ops(route))
         rounding = (rule.fidelity for rule, is_exact in route.steps if not is_exact)
-        return wrong, max(rounding, default=Fidelity.EXACT), len(route.steps)
+        return (
+            bool(after.added_wrongs(before)),
+            max(rounding, default=Fidelity.EXACT),
+            len(route.steps),
+        )
 
     def _has_route_at_static_sizes(self, op: Op) -> bool:
         if all(is_static(tensor.shape) for tensor in op.operands):

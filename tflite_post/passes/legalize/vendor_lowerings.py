@@ -8,6 +8,7 @@ import numpy as np
 from tflite_post.ir import DType, Padding, Shape, Tensor, is_static
 from tflite_post.passes.simplify.weights import new_bias
 from tflite_post.rewrite import Fidelity, View, emit, redo, reshape, rule
+from tflite_post.rewrite.build import can_spell
 from tflite_post.targets.micro.kernels import same_amounts
 from tflite_post.views import Convolution, FullyConnected, Pad, Transpose
 
@@ -120,6 +121,16 @@ def pad_by_concatenation(pad: Pad) -> Tensor | None:
 def _filling(x: Tensor, axis: int, amount: int, fill: float) -> Sequence[Tensor]:
     shape = (*x.sizes[:axis], amount, *x.sizes[axis + 1 :])
     return [Tensor.constant(np.full(shape, fill, x.dtype.numpy), x.quant)] * bool(amount)
+
+
+@rule(Fidelity.EXACT)
+def use_flat_fully_connected(fc: FullyConnected) -> Tensor | None:
+    """fully_connected on any shape  =>  reshape to rows -> fully_connected -> reshape"""
+    if fc.x.shape is None or fc.x.shape[1:] == fc.filter[1:] or not can_spell(fc.out.shape):
+        return None
+    count = math.prod(fc.x.shape) // fc.filter[1] if is_static(fc.x.shape) else -1
+    rows = reshape(fc.x, (count, fc.filter[1]))
+    return reshape(redo(fc.op, {0: rows, 2: fc.bias}, keep_num_dims=False), fc.out.shape)
 
 
 @rule(Fidelity.LOSSY)

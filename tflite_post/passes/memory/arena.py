@@ -109,7 +109,7 @@ def plan_memory(state: State) -> Iterator[str]:
     yield from _hints(state)
 
 
-STRIPS_RULE = Rule(strips, Fidelity.EXACT)
+STRIPS_RULE = Rule(strips, Fidelity.EXACT, family="strips")
 
 
 def _may_plan(state: State) -> bool:
