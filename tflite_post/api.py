@@ -4,8 +4,6 @@ They raise `ModelError` for an unreadable model, `UsageError` for a bad option, 
 a request that cannot be met, and `MismatchError` when a result fails its check.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -37,9 +35,6 @@ class _FlatBufferModel(Protocol):
     _tab: Any
 
 
-Source: TypeAlias = "bytes | bytearray | memoryview | Path | Result | _FlatBufferModel"
-
-
 class Result:
     """An optimized model, and the `report` on it."""
 
@@ -56,6 +51,9 @@ class Result:
 
     def __repr__(self) -> str:
         return str(self.report)
+
+
+Source: TypeAlias = bytes | bytearray | memoryview | Path | Result | _FlatBufferModel
 
 
 @with_keywords(OptimizeOptions)

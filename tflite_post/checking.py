@@ -1,7 +1,5 @@
 """Checks a result, and leaves out each rewrite of ours that fails."""
 
-from __future__ import annotations
-
 from itertools import count
 
 from tflite_post import pipeline

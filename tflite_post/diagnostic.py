@@ -1,7 +1,5 @@
 """Why something was not done. It is data, so that no code has to read a sentence."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

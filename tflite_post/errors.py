@@ -1,7 +1,5 @@
 """The errors that users see. Each message names the cause and the way out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

@@ -1,7 +1,5 @@
 """read -> passes -> write. The check and the report follow in `api`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

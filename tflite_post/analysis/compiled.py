@@ -1,7 +1,5 @@
 """Models that another tool has compiled or compressed, and that must stay as they are."""
 
-from __future__ import annotations
-
 from tflite_post.format import indexed_metadata
 from tflite_post.ir import CUSTOM, Model
 

@@ -1,7 +1,5 @@
 """The parts of a quantized model that compute in float."""
 
-from __future__ import annotations
-
 from tflite_post.ir import Model, Op, Tensor
 
 

@@ -1,7 +1,5 @@
 """The values that a tensor can hold, as an interval of its stored numbers."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.ir import DType, Op, Quant, Tensor

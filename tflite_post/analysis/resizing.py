@@ -4,8 +4,6 @@ Apps call `resize_tensor_input` on files that declare no dynamic size. So rules 
 size as dynamic, unless weights are made for it or the user has pinned it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 

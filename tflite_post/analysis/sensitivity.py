@@ -1,7 +1,5 @@
 """The tensors in which a rounding error can grow into a whole quantization step."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 

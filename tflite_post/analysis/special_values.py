@@ -5,8 +5,6 @@ turns an infinity into the largest float. So arithmetic that can meet one has to
 Sums and products of finite numbers are taken not to overflow.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from enum import IntEnum
 

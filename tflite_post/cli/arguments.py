@@ -1,7 +1,5 @@
 """The commands and their arguments. The flags come from `options`."""
 
-from __future__ import annotations
-
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Iterable, Sequence
 from dataclasses import Field, fields

@@ -1,7 +1,5 @@
 """One function for each command. The API is imported late, so that the check can start first."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

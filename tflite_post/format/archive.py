@@ -1,7 +1,5 @@
 """The zip of associated files, such as labels, that may follow a model."""
 
-from __future__ import annotations
-
 import io
 from struct import pack_into, unpack_from
 

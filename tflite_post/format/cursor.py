@@ -1,7 +1,5 @@
 """Bounds-checked access to the tables and vectors of a file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import lru_cache
 from operator import itemgetter

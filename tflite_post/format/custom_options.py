@@ -1,7 +1,5 @@
 """The options of the custom ops that we know. Each function raises ValueError for damaged ones."""
 
-from __future__ import annotations
-
 import re
 import struct
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Tells users what they gave us, when it is not a model."""
 
-from __future__ import annotations
-
 from tflite_post.errors import ModelError
 from tflite_post.format.layouts import IDENTIFIER
 

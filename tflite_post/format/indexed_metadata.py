@@ -1,7 +1,5 @@
 """Metadata that counts tensors or ops. It is lifted into the graph, and written anew from it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import islice
 

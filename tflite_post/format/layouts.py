@@ -1,7 +1,5 @@
 """The layouts of the tables that are read and written directly."""
 
-from __future__ import annotations
-
 import re
 
 from tflite_post.format.schema_fields import FIELDS

@@ -1,7 +1,5 @@
 """Lays out tables and vectors from the back of a file to its front, each equal one once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from operator import ne
 from struct import Struct, calcsize, pack

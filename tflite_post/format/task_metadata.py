@@ -4,8 +4,6 @@ An edit writes new tables in front of the old flatbuffer, and they point into it
 stays. So the tables that we do not look into are kept, whatever they hold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

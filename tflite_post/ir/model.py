@@ -1,7 +1,5 @@
 """A whole model: graphs, signatures, and all that travels with them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tflite_post.ir.graph import Graph

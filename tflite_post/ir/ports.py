@@ -1,7 +1,5 @@
 """A model's inputs and outputs, and the names by which users know them."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple, TypeAlias
 
 from tflite_post.errors import RequestError, suggest

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tflite_post.ir.graph import Graph
     from tflite_post.ir.op import Op
 
-Array: TypeAlias = "np.ndarray[Any, Any]"
+Array: TypeAlias = np.ndarray[Any, Any]
 Shape: TypeAlias = tuple[int, ...]
 """Sizes by axis; -1 is a size that is known only when the model runs."""
 

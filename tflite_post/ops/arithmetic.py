@@ -1,7 +1,5 @@
 """Evaluates with numpy the ops that it computes exactly: data movement and shape arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

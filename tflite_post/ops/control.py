@@ -1,7 +1,5 @@
 """Control flow, resources and StableHLO. None has a shape rule."""
 
-from __future__ import annotations
-
 from tflite_post.ops.opdef import Trait, define
 
 # fmt: off

@@ -1,7 +1,5 @@
 """How much work an op does."""
 
-from __future__ import annotations
-
 import math
 
 from tflite_post.ir import Op, Tensor

@@ -1,7 +1,5 @@
 """Ops that make a new tensor: from a shape, from indexes, by a look-up or at random."""
 
-from __future__ import annotations
-
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import Shapes, Trait, define
 from tflite_post.ops.operands import ints, sizes

@@ -1,7 +1,5 @@
 """Which ops do more than compute their outputs from their inputs."""
 
-from __future__ import annotations
-
 from tflite_post.format.leaves import OP_CODES
 from tflite_post.ir import DType, Op
 from tflite_post.ops.kinds import IMPURE

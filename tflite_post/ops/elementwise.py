@@ -1,7 +1,5 @@
 """Ops that compute each element of their result from one element of each input."""
 
-from __future__ import annotations
-
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import ALL_INPUTS, Shapes, Trait, define, family
 from tflite_post.ops.shapes import agree, broadcast, like_first, same_shape

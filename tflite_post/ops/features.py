@@ -6,8 +6,6 @@ of its result (`out_int8`); a rank that an input or a result reaches (`rank5`, `
 option that is set; or one of `_FACTS`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache

@@ -1,7 +1,5 @@
 """Select-TF ops that have a builtin equivalent, and under which conditions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Sets of op kinds, by their traits. `Trait` says what each means."""
 
-from __future__ import annotations
-
 from tflite_post.ops.opdef import OPS, Trait, definition
 
 

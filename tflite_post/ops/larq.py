@@ -1,7 +1,5 @@
 """The custom ops of Larq Compute Engine. A bit of 1 stands for -1, and 32 channels fill a word."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from tflite_post.format.custom_options import read_integers

@@ -1,7 +1,5 @@
 """Convolutions, matrix products and pools."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tflite_post.ir import Op, Shape, is_static

@@ -1,7 +1,5 @@
 """Ops that reshape, cut, join, pad or resize their data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Reading the small integer operands that hold shapes, axes and bounds."""
 
-from __future__ import annotations
-
 import math
 from enum import Enum, auto
 from typing import Any

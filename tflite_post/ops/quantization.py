@@ -1,7 +1,5 @@
 """Between stored integers and the real numbers that they stand for."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.ir import Array, DType, Quant, Tensor

@@ -1,7 +1,5 @@
 """Recurrent cells. They keep their state in variable tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Ops that reduce, scan, normalize or search along axes."""
 
-from __future__ import annotations
-
 from tflite_post.ir import Op, Shape
 from tflite_post.ops.opdef import Axes, Shapes, Trait, define, family
 from tflite_post.ops.operands import axis_of, ints

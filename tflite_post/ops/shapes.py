@@ -1,7 +1,5 @@
 """What shape rules are built from. A size of -1 is unknown."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """What rules assume of every op. An op that fails these checks is left alone."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """Op versions, and the runtimes that know them."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple, TypeAlias
 

@@ -1,7 +1,5 @@
 """What a model may cost as a whole. No single rewrite can tell whether it stays below."""
 
-from __future__ import annotations
-
 from tflite_post.format import write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Model

@@ -1,7 +1,5 @@
 """Keeps true, or drops, the metadata that a change has made stale."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Runs rules through the engine, and leaves out each rewrite that harms the model as a whole."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

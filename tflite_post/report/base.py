@@ -1,7 +1,5 @@
 """What all reports share."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any

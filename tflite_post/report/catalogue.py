@@ -1,7 +1,5 @@
 """The list of rules."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The outcome of the check."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tflite_post.report.base import BaseReport, finite

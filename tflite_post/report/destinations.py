@@ -1,7 +1,5 @@
 """Where results are to go. A bad place is refused before the work, and not after it."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 

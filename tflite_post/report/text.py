@@ -1,7 +1,5 @@
 """Plain tables for a terminal or a log."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from tflite_post.errors import printable

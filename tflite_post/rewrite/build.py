@@ -1,7 +1,5 @@
 """Making new ops. They belong to no graph until the engine accepts them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -15,7 +13,7 @@ from tflite_post.ops import definition
 from tflite_post.ops.kinds import data_position
 from tflite_post.rewrite.guards import known, require
 
-Operand: TypeAlias = "Tensor | Array | Sequence[int] | Sequence[Sequence[int]] | int | None"
+Operand: TypeAlias = Tensor | Array | Sequence[int] | Sequence[Sequence[int]] | int | None
 """An array becomes a constant as it is, and plain integers become an int32 one."""
 
 

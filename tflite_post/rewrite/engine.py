@@ -1,7 +1,5 @@
 """Applies rules until none fires. Nothing else commits a rewrite, or judges one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """How a rule declines."""
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 from tflite_post.ir import Tensor

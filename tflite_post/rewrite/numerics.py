@@ -1,7 +1,5 @@
 """What a rewrite does to a model's numbers, which depends on the ops around it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

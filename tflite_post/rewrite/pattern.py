@@ -1,7 +1,5 @@
 """A rule's parameters as a pattern, and the places where patterns match."""
 
-from __future__ import annotations
-
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,8 +12,8 @@ from tflite_post.rewrite.trail import MAX_STEPS, Trail, trails
 from tflite_post.rewrite.view import View
 
 T = TypeVar("T")
-Match: TypeAlias = "tuple[View | Trail[View], ...]"
-_Part: TypeAlias = "type[View] | tuple[type[View], ...]"
+Match: TypeAlias = tuple[View | Trail[View], ...]
+_Part: TypeAlias = type[View] | tuple[type[View], ...]
 """A view, or those that the steps of a trail may have."""
 _Context: TypeAlias = tuple[str, frozenset[str], frozenset[str]]
 """An op's kind, those of the ops that feed it, and those of all that a trail could lead from."""

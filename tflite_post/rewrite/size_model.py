@@ -1,7 +1,5 @@
 """What a rewrite would do to the file's size."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from tflite_post.ir import Buffer, Model, Op, Tensor

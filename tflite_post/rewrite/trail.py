@@ -1,7 +1,5 @@
 """Looking back through a chain of ops."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypeVar
 

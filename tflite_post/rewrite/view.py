@@ -1,7 +1,5 @@
 """Typed views of ops. A rule's parameters are views, and so they are its pattern."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import ClassVar, TypeVar
 

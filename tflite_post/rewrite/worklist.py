@@ -1,7 +1,5 @@
 """Which ops the local rules must look at again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from tflite_post.ir import Op, Tensor

@@ -1,7 +1,5 @@
 """Larq's ops in numpy, for the check. The tests hold them against Larq's own interpreter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What only TFLite Micro can tell. For use in a sandbox, where the extra is installed."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """LiteRT on the CPU: its builtin kernels, and XNNPACK, which it uses by default."""
 
-from __future__ import annotations
-
 import math
 
 from tflite_post.analysis.in_place import overwrites

@@ -4,8 +4,6 @@ All keep a tensor as batch, height, width and channels. They take a first axis f
 fill a shorter shape up in the middle, where numpy's broadcasting fills it up in front.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterator
 

@@ -1,7 +1,5 @@
 """Hands a check to a child process, which alone imports the code that does it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.util import find_spec

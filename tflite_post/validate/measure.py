@@ -1,7 +1,5 @@
 """How far apart two tensors are."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.ir import Array, Shape, Tensor

@@ -1,7 +1,5 @@
 """The ops that make a NaN or an infinity of a zero, or that tell -0 from +0."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Clamps and arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import ClassVar
 
@@ -24,6 +22,14 @@ class Activated(View):
     def activation(self) -> str | None:
         """The name of its clamp, such as NONE or RELU6; None if it asks for something else."""
         return fused_activation(self.op) if self.op.kind in families.ACTIVATED else "NONE"
+
+
+class BroadcastTo(View):
+    kinds = ("BROADCAST_TO",)
+
+
+class Select(View):
+    kinds = ("SELECT", "SELECT_V2")
 
 
 class MaxPool(Activated):

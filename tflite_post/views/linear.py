@@ -1,7 +1,5 @@
 """Ops that compute `weights * x + bias`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """Ops that move elements about."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import ClassVar

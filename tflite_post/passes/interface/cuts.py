@@ -1,7 +1,5 @@
 """Choosing signatures, inputs and outputs. Naming an inner tensor cuts the model there."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 
 from tflite_post.analysis.weights import is_weight

@@ -1,7 +1,5 @@
 """Keeps TFLITE_METADATA's description of each input and output in step with the edits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

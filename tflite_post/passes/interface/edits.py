@@ -1,7 +1,5 @@
 """The passes that change a model's interface, each at the user's request."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tflite_post.analysis.compiled import is_sealed

@@ -9,8 +9,6 @@ stays the same object, so its name, place and signature keys stay too, and it ta
 grid of values, so results stay the same.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Packed outputs for Larq models."""
 
-from __future__ import annotations
-
 from tflite_post.errors import RequestError
 from tflite_post.ir import DType, Model, Op
 from tflite_post.ir.ports import Port, ports

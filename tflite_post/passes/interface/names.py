@@ -1,7 +1,5 @@
 """The names of tensors."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Static shapes: pinning the inputs, and carrying their sizes through the graph."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """Brings what a model already has within a target, or says why it cannot."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 

@@ -26,7 +26,15 @@ from tflite_post.rewrite import (
 from tflite_post.rewrite.build import can_spell, emit_many
 from tflite_post.runtime import pieces, sandbox
 from tflite_post.targets.broadcasts import broadcasts
-from tflite_post.views import Activated, FullyConnected, Linear, ReshapeOrNoop
+from tflite_post.views import (
+    Activated,
+    BroadcastTo,
+    Concatenation,
+    FullyConnected,
+    Linear,
+    ReshapeOrNoop,
+    Select,
+)
 
 _MAX_ELEMENTS = 1 << 22  # of a widened constant; a larger one is broadcast by an op
 _MAX_TILES = 1000
@@ -46,24 +54,12 @@ class Broadcasting(View):
     kinds = families.BINARY | {"SELECT_V2"}
 
 
-class BroadcastTo(View):
-    kinds = ("BROADCAST_TO",)
-
-
 class Tile(View):
     kinds = ("TILE",)
 
 
-class Concatenation(View):
-    kinds = ("CONCATENATION",)
-
-
 class Split(View):
     kinds = ("SPLIT",)
-
-
-class Select(View):
-    kinds = ("SELECT", "SELECT_V2")
 
 
 class HardSwish(View):
@@ -193,7 +189,7 @@ def tile_by_concatenation(tile: Tile) -> Tensor | None:
 def nest_concatenation(join: Concatenation) -> Tensor | None:
     """concatenation of over 10 parts  =>  several"""
     parts, axis, most = join.op.operands, join.op.options["axis"], MICRO_MAX_INPUTS
-    if len(parts) <= most or any(part.encoding != join.out.encoding for part in parts):
+    if len(parts) <= most:
         return None
     while len(parts) > 1:
         parts = [_joined(parts[at : at + most], axis) for at in range(0, len(parts), most)]

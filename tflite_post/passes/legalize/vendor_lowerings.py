@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tflite_post.ir import DType, Padding, Shape, Tensor, is_static
+from tflite_post.passes.simplify.casts import Cast
 from tflite_post.passes.simplify.weights import new_bias
 from tflite_post.rewrite import Fidelity, View, emit, redo, reshape, rule
 from tflite_post.rewrite.build import can_spell
@@ -17,10 +18,6 @@ class Batched(View):
     """An op that treats its leading axes alike."""
 
     kinds = ("BATCH_MATMUL", "MAXIMUM", "MINIMUM")
-
-
-class Cast(View):
-    kinds = ("CAST",)
 
 
 @rule(Fidelity.EXACT)

@@ -1,7 +1,5 @@
 """When each tensor needs memory, as TFLite Micro counts it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate

@@ -3,8 +3,6 @@
 The sizes are those of its reference kernels on a 64-bit machine.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

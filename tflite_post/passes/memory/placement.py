@@ -1,7 +1,5 @@
 """Giving each tensor its offset in the arena."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """Chooses among orders, strips and plans for the first graph, by the arena that each needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice

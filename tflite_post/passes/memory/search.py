@@ -5,8 +5,6 @@ its middle. Then, for many limits on the peak and many prices of arithmetic at o
 programming finds the cheapest blocks within the limit. `planner` builds and measures the best.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which tensors may share bytes while both are in use. Only a memory plan can arrange that."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """A tiled block: a run of layers that is computed in horizontal strips, by builtin ops alone."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tflite_post.ir import Op, Tensor

@@ -1,7 +1,5 @@
 """The catalogue: one family of rules a file."""
 
-from __future__ import annotations
-
 from tflite_post.passes.simplify import (
     arithmetic,
     casts,

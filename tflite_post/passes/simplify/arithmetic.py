@@ -1,7 +1,5 @@
 """Chains of arithmetic with constants, identities and signs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.ir import Activation, Array, DType, Tensor, is_static
@@ -13,8 +11,8 @@ from tflite_post.passes.simplify.precision import (
     require_no_overflow,
     require_normal_factor,
 )
-from tflite_post.rewrite import Fidelity, View, emit, redo, require, require_unshared, rule, trails
-from tflite_post.views import Affine, Binary, Sum, keeps_shape, uniform
+from tflite_post.rewrite import Fidelity, emit, redo, require, require_unshared, rule, trails
+from tflite_post.views import Affine, Binary, BroadcastTo, Sum, keeps_shape, uniform
 
 _MAX_ZERO_BYTES = 64  # more would take more room than the op that makes them
 _WIDENS = "a constant broadcasts the result to a larger shape"
@@ -47,12 +45,8 @@ class Arithmetic(Binary):
     kinds = families.ARITHMETIC
 
 
-class Broadcast(View):
-    kinds = ("BROADCAST_TO",)
-
-
 @rule(Fidelity.EXACT)
-def remove_needless_broadcast(broadcast: Broadcast, binary: Arithmetic) -> Tensor | None:
+def remove_needless_broadcast(broadcast: BroadcastTo, binary: Arithmetic) -> Tensor | None:
     """x / broadcast_to(y, shape(x))  =>  x / y"""
     wide, other = broadcast.out, binary.other(broadcast.out)
     if wide is other or wide.dtype is not DType.FLOAT32 or not keeps_shape(other, wide):

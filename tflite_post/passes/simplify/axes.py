@@ -1,7 +1,5 @@
 """Runs an op in another layout, if its definition says where it names its axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

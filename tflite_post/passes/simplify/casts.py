@@ -1,7 +1,5 @@
 """Casts. One goes only if its type holds exactly every value that can reach it."""
 
-from __future__ import annotations
-
 from tflite_post.analysis.ranges import holds_exactly, value_range
 from tflite_post.ir import DType, Tensor
 from tflite_post.ops.activations import type_range

@@ -1,7 +1,5 @@
 """Carrying a broadcast constant across reshapes and transposes, to see if it is per channel."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

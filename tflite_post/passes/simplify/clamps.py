@@ -1,7 +1,5 @@
 """Activations and clips. One interval stands for them all."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What can be computed before the model runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -28,7 +26,7 @@ from tflite_post.rewrite import (
 )
 from tflite_post.rewrite.build import can_spell
 from tflite_post.runtime import pieces, sandbox
-from tflite_post.views import Affine, keeps_shape, uniform
+from tflite_post.views import Affine, Select, keeps_shape, uniform
 
 _JOINING = frozenset(("CONCATENATION", "PACK"))
 _EMPTY = "a file cannot hold an empty constant"
@@ -177,10 +175,6 @@ def remove_quantized_zero_sum(total: QuantizedShift) -> Tensor | None:
     """x + zeros, at the scale of x  =>  x"""
     is_plain = not total.shift.any() and total.activation == "NONE" and not total.widens
     return total.x if is_plain and total.x.encoding == total.out.encoding else None
-
-
-class Select(View):
-    kinds = ("SELECT", "SELECT_V2")
 
 
 @rule(Fidelity.EXACT)

@@ -1,7 +1,5 @@
 """Dilated convolutions that a converter has spelled with batches."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 

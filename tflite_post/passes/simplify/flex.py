@@ -1,7 +1,5 @@
 """Select-TF ops. One is enough to need a large extra runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

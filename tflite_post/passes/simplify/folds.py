@@ -4,8 +4,6 @@ One mechanism in each direction, under names that `--skip` can tell apart. All l
 reshapes and transposes. With quantized or float16 weights, a fold is lossy.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.analysis.weights import Weight

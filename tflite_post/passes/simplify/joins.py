@@ -1,7 +1,5 @@
 """Joining tensors, and taking them apart."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise

@@ -1,7 +1,5 @@
 """Larq Compute Engine. Its convolution gives `clamp(dot) * multiplier + bias`, or packed signs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

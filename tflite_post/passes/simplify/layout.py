@@ -1,7 +1,5 @@
 """Layout is decided for a whole region at once: around a residual fork no single move helps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import islice

@@ -1,7 +1,5 @@
 """Explicit padding."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tflite_post.analysis.ranges import value_range

@@ -3,8 +3,6 @@
 GPUs compute in float16 by default, so its range counts as well as that of float32.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.ir import Array

@@ -1,7 +1,5 @@
 """QUANTIZE and DEQUANTIZE that need not be."""
 
-from __future__ import annotations
-
 from tflite_post.ir import DType, Tensor
 from tflite_post.ops import kinds as families
 from tflite_post.ops.quantization import is_per_tensor, is_same_grid

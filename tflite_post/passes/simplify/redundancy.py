@@ -1,7 +1,5 @@
 """Work that nothing needs, or that is done twice."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 from tflite_post.ir import DType, Graph, Op, Tensor

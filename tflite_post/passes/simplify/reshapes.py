@@ -1,7 +1,5 @@
 """Ops that only change a shape, whatever they are called."""
 
-from __future__ import annotations
-
 from tflite_post.ir import Shape, Tensor
 from tflite_post.ops import kinds as families
 from tflite_post.passes.simplify.pads import pad_after

@@ -1,7 +1,5 @@
 """What must survive when an op takes over the arithmetic, or the scale, that follows it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

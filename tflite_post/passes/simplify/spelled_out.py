@@ -1,7 +1,5 @@
 """Functions that have a builtin op, but were written out in float arithmetic."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

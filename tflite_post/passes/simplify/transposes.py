@@ -1,7 +1,5 @@
 """Transposes next to each other, or next to an op that can do them for free."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tflite_post.ir import DType, Tensor

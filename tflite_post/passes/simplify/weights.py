@@ -1,7 +1,5 @@
 """New weights and biases, stored the way that the old ones were."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tflite_post.analysis.weights import Weight

@@ -1,7 +1,5 @@
 """Bytes, memory and error as pictures. Of two series the first is grey, and the last is blue."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """The page of `inspect`."""
 
-from __future__ import annotations
-
 from tflite_post.report.inspection import Inspection
 from tflite_post.report.page.charts import bars, byte_chart, memory_chart
 from tflite_post.report.page.markup import tag

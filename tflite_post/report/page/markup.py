@@ -1,7 +1,5 @@
 """HTML in which every `str` is text. Only `tag` makes markup, so no name can become any."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape

@@ -1,7 +1,5 @@
 """The page of `optimize`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tflite_post.analysis.inference import analyze

@@ -1,7 +1,5 @@
 """A model as C source, with the op resolver that TFLite Micro needs for it."""
 
-from __future__ import annotations
-
 import os
 import re
 

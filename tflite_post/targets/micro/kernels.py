@@ -1,7 +1,5 @@
 """TFLite Micro: the ops that it has, and where its vendors' kernels fall short of them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tflite_post.ir import Graph, Op, Padding

@@ -1,7 +1,5 @@
 """The user's own inputs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile

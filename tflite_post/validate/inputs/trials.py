@@ -1,7 +1,5 @@
 """What a graph is fed, and how often: the user's samples, or else seeded noise."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count

@@ -1,7 +1,5 @@
 """Faults that an interpreter forgives, and that another runtime or compiler would not."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 

@@ -4,8 +4,6 @@ It follows the ops, and notes which run of bytes each one changes. No byte may c
 tensor that is still to be read.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

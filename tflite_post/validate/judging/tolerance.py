@@ -1,7 +1,5 @@
 """How far apart results, constants and top-1 classes may be."""
 
-from __future__ import annotations
-
 import sys
 
 import numpy as np

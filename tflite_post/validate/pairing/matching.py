@@ -1,7 +1,5 @@
 """Pairs the tensors of any two models: by name and position, then by structural matching."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """A result that is right on the builtin kernels must also work where its users will run it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import numpy as np

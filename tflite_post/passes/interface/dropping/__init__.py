@@ -1,7 +1,5 @@
 """Drops ops at a model's ends. Each note says what the caller must now do in their place."""
 
-from __future__ import annotations
-
 from tflite_post.errors import RequestError
 from tflite_post.ir import Model
 from tflite_post.ir.ports import ports

@@ -1,7 +1,5 @@
 """Leading casts, reshapes, one-hots, UNIQUEs and constant arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
