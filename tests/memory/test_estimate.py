@@ -14,7 +14,7 @@ from tflite_post.analysis.inference import analyze
 from tflite_post.format import read, write
 from tflite_post.format.leaves import default_options
 from tflite_post.ir import CUSTOM, Buffer, Model, Op, OpExtras, Options
-from tflite_post.passes.memory.planner import estimate
+from tflite_post.passes.memory.candidates import estimate
 from tflite_post.runtime import micro, sandbox
 from tflite_post.targets.micro.kernels import runs_on_micro
 

@@ -11,7 +11,7 @@ from tests.devices.test_cortex_m import uneven_convolutions
 from tests.test_never_worse import arena
 from tflite_post.analysis.inference import analyze
 from tflite_post.format import read
-from tflite_post.passes.memory.planner import estimate
+from tflite_post.passes.memory.candidates import estimate
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 import tflite_post
 from tests import oracle
 from tflite_post.format import read
-from tflite_post.passes.memory.planner import count_macs
+from tflite_post.passes.memory.candidates import count_macs
 
 # Metadata that a rewrite makes stale, and that the report then names.
 MAY_GO = {b"OfflineMemoryAllocation"}

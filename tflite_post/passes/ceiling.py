@@ -4,9 +4,9 @@ from tflite_post.format import write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Model
 from tflite_post.passes.interface.names import name_new_tensors
+from tflite_post.passes.memory.candidates import estimate, replanned
 from tflite_post.passes.memory.lifetimes import profile
 from tflite_post.passes.memory.numbering import renumber
-from tflite_post.passes.memory.planner import estimate, replanned
 from tflite_post.rewrite.cost import Cost
 from tflite_post.targets import Target
 

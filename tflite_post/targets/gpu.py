@@ -61,7 +61,7 @@ def _has_over_four_axes(op: Op) -> bool:
 
 def _has_wide_or_int16_data(op: Op) -> bool:
     unsupported = (DType.INT64, DType.FLOAT64, DType.INT16, DType.COMPLEX64, DType.STRING)
-    return any(tensor.dtype in unsupported for tensor in (*_computed(op), *op.outputs))
+    return any(t.dtype in unsupported and not is_weight(t) for t in op.operands + op.outputs)
 
 
 def _has_plain_integers(op: Op) -> bool:
@@ -69,7 +69,7 @@ def _has_plain_integers(op: Op) -> bool:
 
 
 def _has_only_constants(op: Op) -> bool:
-    return not _computed(op) and not is_weight(op.out)
+    return all(map(is_weight, op.operands)) and not is_weight(op.out)
 
 
 def _reads_one_tensor_twice(op: Op) -> bool:

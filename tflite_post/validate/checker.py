@@ -15,9 +15,9 @@ from tflite_post.ops.effects import is_pure
 from tflite_post.runtime.pieces import Pieces, Values
 from tflite_post.runtime.sandbox import Cause
 from tflite_post.runtime.session import Engine, Kernels, has_micro
-from tflite_post.validate.inputs.samples import samples_by_graph
+from tflite_post.validate.inputs.samples import Feeds, samples_by_graph
 from tflite_post.validate.inputs.sizes import OtherSizes, describe, is_declared, is_resizable
-from tflite_post.validate.inputs.trials import Feeds, Noise, Trials
+from tflite_post.validate.inputs.trials import Noise, Trials
 from tflite_post.validate.job import Job
 from tflite_post.validate.judging.findings import (
     fault_of,

@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tflite_post.analysis.inference import analyze
 from tflite_post.errors import RequestError
 from tflite_post.format import ModelBytes, read, write
 from tflite_post.format.indexed_metadata import MEMORY_PLAN
 from tflite_post.ir import Model
-from tflite_post.passes.memory.planner import (
+from tflite_post.passes.memory.candidates import (
     Candidate,
-    Planner,
     adopt,
     can_plan,
     count_macs,
@@ -26,6 +25,9 @@ from tflite_post.request import Budget
 from tflite_post.rewrite import Fidelity, Rule
 from tflite_post.runtime import micro, sandbox
 from tflite_post.runtime.session import has_micro
+
+if TYPE_CHECKING:
+    from tflite_post.passes.memory.planner import Planner
 
 _NEAR = 1.01  # arenas this close count as one, and the cheaper wins
 _MAX_MEASURED = 6  # candidates that fit by estimate
@@ -74,10 +76,8 @@ def strips(state: State, chosen: Candidate, standing: Candidate) -> str:
     kept = set(chosen.ops)
     replaced = [op for op in standing.ops if op not in kept]
     state.log.record(STRIPS_RULE.name, STRIPS_RULE.fidelity, state.model.graphs[0], replaced)
-    return " ".join(
-        f"Ops {cut.start} to {cut.stop - 1} now run in {cut.strips} strips."
-        for cut in chosen.tiled_blocks
-    )
+    blocks = chosen.tiled_blocks
+    return " ".join(f"Ops {start} to {end - 1} now run in {n} strips." for start, end, n in blocks)
 
 
 @model_pass(lambda s: not s.frozen and (s.request.budget or (s.has_plan and s.edited)))
@@ -93,6 +93,8 @@ def plan_memory(state: State) -> Iterator[str]:
         return
     if state.edited:
         model.set_metadata(MEMORY_PLAN, None)
+    from tflite_post.passes.memory.planner import Planner  # most runs do without it
+
     may_split = STRIPS_RULE.name not in state.request.disabled
     planner = Planner(model, state.target, budget.extra_macs, _may_plan(state), may_split)
     chosen, standing = _choose(planner, budget), planner.standing

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tflite_post.ir import Model, Tensor
+from tflite_post.passes.memory.candidates import estimate
 from tflite_post.passes.memory.lifetimes import Life, lifetimes
-from tflite_post.passes.memory.planner import estimate
 
 _ORDERS: tuple[Callable[[Life], int], ...] = (
     lambda life: life.last,

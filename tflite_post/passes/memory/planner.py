@@ -1,21 +1,23 @@
 """Chooses among orders, strips and plans for the first graph, by the arena that each needs."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from operator import attrgetter
-from typing import NamedTuple
 
 from tflite_post.analysis.inference import declare_new_shapes
-from tflite_post.format.indexed_metadata import MEMORY_PLAN, empty_plan
 from tflite_post.ir import Model, Op, Tensor
-from tflite_post.ops.cost import multiply_accumulates
 from tflite_post.ops.versions import required_version
-from tflite_post.passes.memory import placement
+from tflite_post.passes.memory.candidates import (
+    Candidate,
+    as_it_stands,
+    by_runtime,
+    count_macs,
+    with_plan,
+)
 from tflite_post.passes.memory.order import leanest_order
 from tflite_post.passes.memory.persistent import overhead
 from tflite_post.passes.memory.search import Cut, Search, Sketch
-from tflite_post.passes.memory.sharing import Owner
 from tflite_post.passes.memory.strips import in_strips
 from tflite_post.rewrite.cost import Cost
 from tflite_post.targets.target import Target
@@ -27,81 +29,6 @@ _MAX_THOROUGH_OPS = 2000  # with more, a thorough placement is too slow to help
 _MACS_LEEWAY = 1.1  # a sketch overestimates the arithmetic a little
 _ARENA_LEEWAY = 1.05  # a sketch may overestimate the arena too
 _THOROUGH_GAIN = 1.15  # the most that a thorough placement is expected to win
-
-
-class Candidate(NamedTuple):
-    """One way to run the first graph."""
-
-    ops: list[Op]
-    tiled_blocks: list[Cut]
-    arena: int  # by estimate
-    plan: Mapping[Owner, int]  # empty if the runtime places the tensors
-
-    @property
-    def price(self) -> tuple[int, int, int]:
-        return count_macs(self.ops), len(self.ops), self.arena
-
-
-def count_macs(ops: Iterable[Op]) -> int:
-    return sum(map(multiply_accumulates, ops))
-
-
-def can_plan(model: Model) -> bool:
-    """TFLite Micro gives every subgraph the offsets of the first."""
-    return len(model.graphs) == 1
-
-
-def estimate(model: Model) -> int:
-    return as_it_stands(model).arena
-
-
-def as_it_stands(model: Model) -> Candidate:
-    graph = model.graphs[0]
-    planned = graph.tensors() if model.get_metadata(MEMORY_PLAN) else ()
-    plan: dict[Owner, int] = {t: t.arena_offset for t in planned if t.arena_offset >= 0}
-    return _by_runtime(model, list(graph.ops), plan)
-
-
-def _by_runtime(model: Model, ops: list[Op], plan: Mapping[Owner, int]) -> Candidate:
-    """With the runtime placing every tensor that `plan` leaves out."""
-    size = placement.greedy(model.graphs[0], ops, plan).size
-    return Candidate(ops, [], size + overhead(model, ops), plan)
-
-
-def with_plan(model: Model, candidate: Candidate, shares: bool, is_thorough: bool) -> Candidate:
-    """The candidate with an offline plan, if that needs less."""
-    placed = placement.offline(model.graphs[0], candidate.ops, shares, is_thorough)
-    arena = placed.size + overhead(model, candidate.ops)
-    if arena >= candidate.arena:
-        return candidate
-    return candidate._replace(arena=arena, plan=placed.offsets)
-
-
-def replanned(model: Model, goal: int = 0) -> Candidate:
-    """For an edited model that came with a memory plan. A plan that meets `goal` will do.
-
-    Its kernels may be a vendor's own, so no tensor shares bytes with another that is in use.
-    """
-    best = _by_runtime(model, list(model.graphs[0].ops), {})
-    for is_thorough in (False, True) if can_plan(model) else ():
-        if best.arena > goal:
-            best = with_plan(model, best, shares=False, is_thorough=is_thorough)
-    return best
-
-
-def adopt(model: Model, candidate: Candidate) -> None:
-    graph = model.graphs[0]
-    if candidate.ops != list(graph.ops):
-        for op in list(graph.ops):
-            graph.remove(op)
-        for op in candidate.ops:
-            graph.add(op)
-    for tensor in graph.tensors():
-        tensor.arena_offset = candidate.plan.get(tensor, -1)
-    if not candidate.plan:
-        model.set_metadata(MEMORY_PLAN, None)
-    elif model.get_metadata(MEMORY_PLAN) is None:
-        model.set_metadata(MEMORY_PLAN, empty_plan())
 
 
 class Planner:
@@ -216,7 +143,8 @@ class Planner:
         return self._constants.setdefault((tensor.data, tensor.shape), tensor)
 
     def _placed(self, ops: list[Op], tiled_blocks: list[Cut]) -> Candidate:
-        candidate = _by_runtime(self.model, ops, {})._replace(tiled_blocks=tiled_blocks)
+        blocks = [(cut.start, cut.stop, cut.strips) for cut in tiled_blocks]
+        candidate = by_runtime(self.model, ops, {})._replace(tiled_blocks=blocks)
         if not self.may_plan:
             return candidate
         return with_plan(self.model, candidate, shares=True, is_thorough=False)

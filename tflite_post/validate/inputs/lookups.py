@@ -12,7 +12,7 @@ from tflite_post.analysis.weights import is_weight
 from tflite_post.ir import Array, Op, Shape, Tensor, is_static
 from tflite_post.ops import kinds
 from tflite_post.runtime.pieces import Values
-from tflite_post.validate.inputs.trials import Feeds
+from tflite_post.validate.inputs.samples import Feeds
 from tflite_post.validate.pairing.pair import content
 from tflite_post.validate.pairing.regions import Differences, Region, cone
 

@@ -10,8 +10,9 @@ import numpy as np
 from tflite_post.errors import UsageError
 from tflite_post.ir import Array, DType, Graph, Model, Tensor
 from tflite_post.ops.quantization import to_stored
-from tflite_post.validate.inputs.trials import Feeds
 from tflite_post.validate.measure import fits
+
+Feeds = Mapping[Tensor, Array]
 
 
 @runtime_checkable

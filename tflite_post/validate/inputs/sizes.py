@@ -9,7 +9,8 @@ import numpy as np
 from tflite_post.analysis.inference import analyze, infer
 from tflite_post.ir import Array, Graph, Model, Op, Shape, Tensor, is_static
 from tflite_post.ops.cost import multiply_accumulates
-from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds
+from tflite_post.validate.inputs.samples import Feeds
+from tflite_post.validate.inputs.trials import MAX_BYTES
 from tflite_post.validate.measure import fits
 from tflite_post.validate.pairing.pair import Pair
 

@@ -1,7 +1,7 @@
 """What a graph is fed, and how often: the user's samples, or else seeded noise."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -11,10 +11,9 @@ from tflite_post.ir import Array, DType, Op, Shape, Tensor, is_static
 from tflite_post.ops.cost import multiply_accumulates
 from tflite_post.ops.effects import touches_state
 from tflite_post.ops.quantization import is_per_tensor, real_range
+from tflite_post.validate.inputs.samples import Feeds
 from tflite_post.validate.pairing.regions import Differences
 from tflite_post.validate.special_values import is_singular
-
-Feeds = Mapping[Tensor, Array]
 
 STATEFUL_STEPS = 3
 _THOROUGH_TRIALS = 5

@@ -16,7 +16,7 @@ from tflite_post.runtime.pieces import Pieces, Values
 from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Engine
 from tflite_post.validate.inputs.lookups import Sweep
-from tflite_post.validate.inputs.trials import Feeds
+from tflite_post.validate.inputs.samples import Feeds
 from tflite_post.validate.measure import are_finite, convert, is_informative, measure
 from tflite_post.validate.pairing.regions import Differences, Region
 from tflite_post.validate.special_values import SignedZeros

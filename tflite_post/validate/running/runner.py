@@ -10,7 +10,7 @@ from tflite_post.ir import Array, DType, Graph, Model, Tensor
 from tflite_post.runtime.pieces import Pieces, has_stand_in_kernel
 from tflite_post.runtime.sandbox import RunError
 from tflite_post.runtime.session import Engine, Kernels, Session
-from tflite_post.validate.inputs.trials import Feeds
+from tflite_post.validate.inputs.samples import Feeds
 
 
 class Entry(NamedTuple):

@@ -15,7 +15,8 @@ from tflite_post.ops.kinds import CONVOLUTIONS, POOLS, RANDOM
 from tflite_post.runtime.sandbox import Cause, RunError
 from tflite_post.runtime.session import Kernels, has_micro
 from tflite_post.validate.inputs.lookups import changed_lookups
-from tflite_post.validate.inputs.trials import MAX_BYTES, Feeds, Trials
+from tflite_post.validate.inputs.samples import Feeds
+from tflite_post.validate.inputs.trials import MAX_BYTES, Trials
 from tflite_post.validate.measure import Top1, convert, is_informative, measure
 from tflite_post.validate.pairing.regions import cone
 from tflite_post.validate.running.isolated import run_regions
