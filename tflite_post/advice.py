@@ -1,7 +1,5 @@
 """Which options would help a model. Most are found by trying them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

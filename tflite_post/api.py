@@ -109,14 +109,9 @@ def export(model: Source, output: Path, options: ExportOptions) -> list[str]:
     stem, suffix = os.path.splitext(os.fspath(output))
     header = f"{os.path.basename(stem)}.h"
     name = options.name or "g_" + re.sub(r"[^A-Za-z0-9]+", "_", os.path.basename(stem))
-    if (
-        suffix not in (".c", ".cc", ".cpp", ".cxx")
-        or not header.isprintable()
-        or {*header} & {*'"\\?'}
-    ):
-        raise UsageError(
-            "the output must end in .c, .cc or .cpp, and have a name that #include can take."
-        )
+    is_includable = header.isprintable() and not {*header} & {*'"\\?'}
+    if suffix not in (".c", ".cc", ".cpp", ".cxx") or not is_includable:
+        raise UsageError("the output must end in .c, .cc or .cpp, with a name fit for #include.")
     if not (name.isidentifier() and name.isascii()):
         raise UsageError(f"--name must be a C identifier, not '{name}'.")
     file, parsed = _read(model)

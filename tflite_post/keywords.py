@@ -1,7 +1,5 @@
 """Turns a function of an options object into one with a typed keyword for each option."""
 
-from __future__ import annotations
-
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping, Sequence

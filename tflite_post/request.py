@@ -1,7 +1,5 @@
 """What the user asks for: the options, parsed and checked before any model is read."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

@@ -5,8 +5,6 @@ has no other reader. Along a chain of such ops it counts only the readers of the
 last tensor. So it can overwrite one in the middle, which a later op still reads.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 

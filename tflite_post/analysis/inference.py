@@ -4,8 +4,6 @@ Rules rest on what is found here, never on what the file declares for an inner t
 be a placeholder, missing, or left over from before an edit by hand.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
 from typing import cast

@@ -1,7 +1,5 @@
 """The command: arguments, printing and exit status."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os

@@ -1,7 +1,5 @@
 """Several models at once: a process for each core, and no stop at a bad file."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -1,7 +1,5 @@
 """A progress bar on a terminal, for runs that last long enough to need one."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable, Iterator

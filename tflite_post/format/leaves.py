@@ -1,7 +1,5 @@
 """Options and the other rare tables, through LiteRT's generated bindings."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """From a file's bytes to a `Model`."""
 
-from __future__ import annotations
-
 import math
 import struct
 

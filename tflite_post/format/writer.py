@@ -1,7 +1,5 @@
 """From a `Model` to a file's bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from tflite_post.errors import RequestError

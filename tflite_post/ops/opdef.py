@@ -1,7 +1,5 @@
 """The definition of an op, and the registry of all definitions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from enum import Flag, auto
 from typing import Any, NamedTuple, TypeAlias

@@ -24,20 +24,14 @@ class MetadataUpdate:
 
     def _interface(self) -> list[object]:
         tensors = (t for graph in self.model.entries for t in (*graph.inputs, *graph.outputs))
-        return [
-            (tensor, tensor.name, tensor.perm, tensor.encoding, tensor.declared)
-            for tensor in tensors
-        ]
+        return [(t, t.name, t.perm, t.encoding, t.declared) for t in tensors]
 
     def finish(self, is_edited: bool) -> Iterator[str]:
         """Yields a note for each thing that users should know."""
         model = self.model
         if is_edited:
             self._update_runtime_version()
-        edges = [
-            (graph, op) for graph in model.graphs for edge in graph.control_edges for op in edge
-        ]
-        if any(op not in graph.ops for graph, op in edges):
+        if any(op not in g.ops for g in model.graphs for edge in g.control_edges for op in edge):
             yield from self._drop(indexed_metadata.CONTROL_EDGES, "it ordered ops that are gone")
         if self._interface() != self.interface:
             yield from self._drop(_LEGACY_SIGNATURES, "it described the old inputs and outputs")

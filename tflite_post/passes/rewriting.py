@@ -43,9 +43,8 @@ class _Rewriter:
         while harm := self._attempt():
             policy = self.policy
             if harm.shields and harm.shields not in policy.kept_ops:
-                self.policy = policy._replace(
-                    kept_ops={**policy.kept_ops, harm.shields: harm.reason}
-                )
+                kept_ops = {**policy.kept_ops, harm.shields: harm.reason}
+                self.policy = policy._replace(kept_ops=kept_ops)
                 continue
             culprit, harm = self._bisect(harm)
             if sum(site.rule == culprit.rule for site in policy.vetoes) >= _VETOES_PER_RULE:

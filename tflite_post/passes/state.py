@@ -67,9 +67,7 @@ class State:
         before, self.snapshot = self.snapshot, Snapshot(self.model)
         edited = self.snapshot.edited_since(before)
         if edited and self.frozen:
-            raise RequestError(
-                f"the graph cannot be edited: {self.frozen}. Edit it before that step."
-            )
+            raise RequestError(f"the graph cannot be edited: {self.frozen}. Edit it before that.")
         self.edited |= edited
         if step.is_requested and (edited or self.snapshot.is_renamed_since(before)):
             self.fulfilled.append(step)

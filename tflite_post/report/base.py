@@ -1,7 +1,7 @@
 """What all reports share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tflite_post.format import ModelBytes
@@ -45,6 +45,10 @@ class BaseReport:
         return self.to_json() if self.prints_json else "\n".join(self.lines()).strip("\n")
 
     __repr__ = __str__
+
+
+def records(keys: Sequence[str], rows: Iterable[Sequence[object]]) -> list[dict[str, object]]:
+    return [dict(zip(keys, row, strict=True)) for row in rows]
 
 
 def finite(number: float | None) -> float | None:

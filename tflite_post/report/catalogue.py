@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tflite_post.report.base import BaseReport
+from tflite_post.report.base import BaseReport, records
 from tflite_post.report.text import section, table
 from tflite_post.rewrite import Rule
 
@@ -20,14 +20,5 @@ class Catalogue(BaseReport):
         return [line for family, listed in families.items() for line in section(family, listed)]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "rules": [
-                {
-                    "name": r.name,
-                    "family": r.family,
-                    "fidelity": r.fidelity.label,
-                    "summary": r.summary,
-                }
-                for r in self.rules
-            ]
-        }
+        rows = ((r.name, r.family, r.fidelity.label, r.summary) for r in self.rules)
+        return {"rules": records(("name", "family", "fidelity", "summary"), rows)}

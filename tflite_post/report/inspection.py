@@ -30,11 +30,8 @@ class Inspection(BaseReport):
         self.versions = Counter((op.label, op.version) for op in model.ops())
         releases = [needed_runtime(op) for op in model.ops() if not op.is_custom]
         releases += [OUTSIDE_BUFFERS_SINCE] * _has_outside_buffers(model)
-        self.oldest_runtime = (
-            None
-            if None in releases
-            else format_runtime(max(filter(None, releases), default=(1, 5, 0)))
-        )
+        oldest = max(filter(None, releases), default=(1, 5, 0))
+        self.oldest_runtime = None if None in releases else format_runtime(oldest)
         self.custom_ops = sorted({op.label for op in model.ops() if op.is_custom})
         self.bytes = byte_shares(model, size)
         self.multiply_accumulates = sum(map(multiply_accumulates, model.ops()))
@@ -68,10 +65,8 @@ class Inspection(BaseReport):
         return [(name, value) for name, value in rows.items() if value]
 
     def op_rows(self) -> list[tuple[str, str, str]]:
-        return [
-            (kind, f"v{version}", f"{count:,}")
-            for (kind, version), count in self.versions.most_common()
-        ]
+        counts = self.versions.most_common()
+        return [(kind, f"v{version}", f"{count:,}") for (kind, version), count in counts]
 
     def findings(self) -> dict[str, list[str]]:
         islands = [
@@ -79,18 +74,15 @@ class Inspection(BaseReport):
         ]
         found = {"Float islands": abridged(islands, _MAX_ISLANDS)}
         for target, reasons in self.rejected.items():
-            found[f"On {target}"] = [f"{why} ({count})" for why, count in reasons.items()] or [
-                "Every op fits."
-            ]
+            lines = [f"{why} ({count})" for why, count in reasons.items()]
+            found[f"On {target}"] = lines or ["Every op fits."]
         return found | {"What would help": self.advice}
 
     def lines(self) -> list[str]:
         lines = table(self.fact_rows(), "<<")
         for side in SIDES:
-            lines += section(
-                f"{side.title()}s",
-                abridged(table(self.summary.port_rows(side), "<<<<"), _MAX_PORTS),
-            )
+            rows = table(self.summary.port_rows(side), "<<<<")
+            lines += section(f"{side.title()}s", abridged(rows, _MAX_PORTS))
         lines += section("Ops", table(self.op_rows(), "<<>"))
         shares = (
             (part, f"{size:,}", f"{size / self.summary.size:.1%}")

@@ -7,7 +7,7 @@ from typing import Any
 from tflite_post.format import ModelBytes
 from tflite_post.ir.ports import SIDES
 from tflite_post.passes.memory.arena import ArenaReport
-from tflite_post.report.base import BaseReport
+from tflite_post.report.base import BaseReport, records
 from tflite_post.report.comparison import Comparison
 from tflite_post.report.summary import Summary
 from tflite_post.report.text import abridged, change, section, share, table
@@ -23,9 +23,7 @@ class Report(BaseReport):
         self, before: Summary, after: Summary, log: Log, notes: list[str], explain: bool
     ) -> None:
         self.before, self.after, self.notes, self.explain = before, after, notes, explain
-        self.fired = [
-            (name, fidelity.label, count) for (name, fidelity), count in log.fired.most_common()
-        ]
+        self.fired = [(name, kind.label, count) for (name, kind), count in log.fired.most_common()]
         self.fidelity = max((fidelity for _, fidelity in log.fired), default=Fidelity.EXACT).label
         self.declined = list(dict.fromkeys((d.code, str(d.place), str(d)) for d in log.declined))
         allowed = {(d.option, str(d.place)) for d in log.declined if d.option}
@@ -53,16 +51,12 @@ class Report(BaseReport):
                 ("arena", arena.before, arena.after),
                 ("multiply-accumulates", arena.macs_before, arena.macs_after),
             ]
-        kinds = sorted(
-            before | after, key=lambda kind: (after[kind] - before[kind], -after[kind], kind)
-        )
+        kinds = sorted(before | after, key=lambda k: (after[k] - before[k], -after[k], k))
+        by_kind = [(f"  {kind}", before[kind], after[kind]) for kind in kinds]
         return [
             ("", "before", "after", ""),
             *((name, f"{old:,}", f"{new:,}", share(old, new)) for name, old, new in totals),
-            *(
-                (f"  {k}", f"{before[k]:,}", f"{after[k]:,}", change(before[k], after[k]))
-                for k in kinds
-            ),
+            *((name, f"{old:,}", f"{new:,}", change(old, new)) for name, old, new in by_kind),
         ]
 
     def lines(self) -> list[str]:
@@ -70,13 +64,10 @@ class Report(BaseReport):
         for side in SIDES:
             rows = self.after.port_rows(side, self.before)
             quantized = sum(bool(row[-1]) for row in rows)  # callers need every scale
-            lines += section(
-                f"{side.title()}s",
-                abridged(table(rows, "<<<<"), len(rows) if quantized else _MAX_PORTS),
-            )
-        lines += section(
-            "Rules", table(((name, count, kind) for name, kind, count in self.fired), "<><")
-        )
+            shown = abridged(table(rows, "<<<<"), len(rows) if quantized else _MAX_PORTS)
+            lines += section(f"{side.title()}s", shown)
+        fired = ((name, count, kind) for name, kind, count in self.fired)
+        lines += section("Rules", table(fired, "<><"))
         lines += section("Declined", self._declined_lines() if self.explain else [])
         lines += section("Notes", self.remarks())
         return lines + (self.check.lines() if self.check is not None else ["", "Check: not run"])
@@ -116,13 +107,8 @@ class Report(BaseReport):
             "before": self.before.to_dict(),
             "after": self.after.to_dict(),
             "fidelity": self.fidelity,
-            "rules": [
-                dict(zip(("name", "fidelity", "count"), row, strict=True)) for row in self.fired
-            ],
-            "declined": [
-                dict(zip(("rule", "op", "reason"), row, strict=True))
-                for row in self.declined * self.explain
-            ],
+            "rules": records(("name", "fidelity", "count"), self.fired),
+            "declined": records(("rule", "op", "reason"), self.declined * self.explain),
             "notes": self.notes,
             "arena": self.arena and self.arena._asdict(),
             "check": None if self.check is None else self.check.to_dict(),
@@ -130,10 +116,8 @@ class Report(BaseReport):
 
 
 def _caveat(arena: ArenaReport) -> str:
-    before, after = (
-        "measured" if m else "estimated"
-        for m in (arena.before_is_measured, arena.after_is_measured)
-    )
+    are_measured = arena.before_is_measured, arena.after_is_measured
+    before, after = ("measured" if is_measured else "estimated" for is_measured in are_measured)
     how = before if before == after else f"{before} before and {after} after"
     return (
         f"The arena was {how} for TFLite Micro's 64-bit reference kernels. A vendor's kernels "

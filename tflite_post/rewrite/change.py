@@ -1,7 +1,5 @@
 """A proposal, worked out in full: what comes, what goes, and then the edit itself."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter

@@ -4,8 +4,6 @@ They follow TensorFlow's definitions, and know nothing of the builtin ops that r
 The tests hold them against TensorFlow.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from typing import Any

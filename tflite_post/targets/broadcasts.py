@@ -1,7 +1,5 @@
 """For accelerators that cannot broadcast."""
 
-from __future__ import annotations
-
 from tflite_post.ir import Op
 from tflite_post.ops.kinds import BINARY
 from tflite_post.targets.target import Requirement, Target

@@ -1,7 +1,5 @@
 """Old releases of the runtime: one that the user names, or all that run the model today."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tflite_post.ir import Model, Op
@@ -50,16 +48,12 @@ class Portability:
         if not runs_on_micro(op) and all(map(runs_on_micro, replaced)):
             raise DeclinedError(f"TFLite Micro lacks this form of {describe(op)}", _WAY_OUT)
         if (span := broken_releases(op)) and not any(map(broken_releases, replaced)):
-            raise DeclinedError(
-                f"runtime {format_runtime(span[0])} fails on this {op.kind}", _WAY_OUT
-            )
+            release = format_runtime(span[0])
+            raise DeclinedError(f"runtime {release} fails on this {op.kind}", _WAY_OUT)
         newest = max((old.version for old in replaced), default=self.versions.get(op.kind))
         if newest is not None and op.version > newest:
-            raise DeclinedError(
-                f"it would raise {op.kind} from version {newest} to {op.version}", _WAY_OUT
-            )
+            versions = f"from version {newest} to {op.version}"
+            raise DeclinedError(f"it would raise {op.kind} {versions}", _WAY_OUT)
         if (needs := needed_runtime(op) or self.release) > self.release:
-            named = f"{op.kind} version {op.version}"
-            raise DeclinedError(
-                f"{named} needs runtime {format_runtime(needs)}, newer than the rest", _WAY_OUT
-            )
+            lack = f"{op.kind} version {op.version} needs runtime {format_runtime(needs)}"
+            raise DeclinedError(f"{lack}, newer than the rest", _WAY_OUT)

@@ -1,7 +1,5 @@
 """The whole check of two models, as a child process does it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Finds a way from an unsupported op to supported ones, which may take several lowerings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 
 from tflite_post.analysis.inference import declare_new_shapes, infer

@@ -4,8 +4,6 @@ The runtime places the largest tensor first, and of equals the last in the file.
 RELU can scatter a row of equal tensors, and cost a third more memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from tflite_post.ir import Model, Tensor

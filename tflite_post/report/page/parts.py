@@ -1,7 +1,5 @@
 """What pages are made of. Each part has a limit, so that a huge model has a small page."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from tflite_post.ir.ports import SIDES

@@ -1,7 +1,5 @@
 """Other sizes for a graph's inputs, as an app sets them with `resize_tensor_input`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turns what the runs found into faults, and into sentences on what was checked."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

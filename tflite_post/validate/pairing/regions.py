@@ -1,7 +1,5 @@
 """Where two graphs differ: the changed regions, between anchors, the tensors that both have."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 
 from tflite_post.analysis.weights import unpacks
