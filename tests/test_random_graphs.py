@@ -1,6 +1,7 @@
 """Every promise holds on random graphs. `scripts/measure random_graphs` tries many more."""
 
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from tflite_post import RequestError
 from tflite_post.ir import Tensor
 from tflite_post.passes.simplify import RULES
 from tflite_post.rewrite import Fidelity, View, redo, rule
+from tflite_post.targets import TARGETS
+from tflite_post.targets.cpu import BUILTIN_KERNELS, XNNPACK
 
 SEEDS = range(1000)
 FITTING_SEEDS = range(400)
@@ -19,7 +22,10 @@ FITTING_SEEDS = range(400)
 
 @cache
 def report_on(seed):
-    return check(*random_case(seed))
+    """Some rules seldom suit a GPU, so a part of the graphs is rewritten as if there were none."""
+    on_cpu = {name: t._replace(devices=(BUILTIN_KERNELS, XNNPACK)) for name, t in TARGETS.items()}
+    with patch.dict(TARGETS, {} if seed % 3 else on_cpu):
+        return check(*random_case(seed))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

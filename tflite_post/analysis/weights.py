@@ -16,7 +16,7 @@ def unpacks(op: Op | None) -> TypeGuard[Op]:
 
 def is_weight(tensor: Tensor) -> bool:
     """Whether it is a constant, packed or not."""
-    while not tensor.is_constant and unpacks(tensor.producer):
+    while unpacks(tensor.producer):
         tensor = tensor.producer.input(0)
     return tensor.is_constant
 

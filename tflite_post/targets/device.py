@@ -36,10 +36,6 @@ class Limit(NamedTuple):
     condition: str | Callable[[Op], object] = "any"
     form: str = ""  # what follows the op's kind in a message
 
-    def applies(self, op: Op) -> bool:
-        test = self.condition
-        return holds(test, op) if isinstance(test, str) else bool(test(op))
-
 
 _FLEX = Limit(REFUSED, "", form="without the Flex delegate")
 
@@ -81,7 +77,8 @@ class Device:
             return _FLEX
         if not op.is_opaque:
             for limit in self._by_kind.get(op.kind, ()):
-                if limit.applies(op):
+                test = limit.condition
+                if holds(test, op) if isinstance(test, str) else test(op):
                     return limit
         return None
 

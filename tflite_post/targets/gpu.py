@@ -36,6 +36,7 @@ _TWO_SIDED = kinds.BINARY - {"PRELU"}
 _BUT_ADD_AND_MUL = _TWO_SIDED - {"ADD", "MUL"}  # which have code of their own
 _CHANGES_RANK = "new_axis_mask/ellipsis_mask/shrink_axis_mask"
 _TAKE_PADDING = kinds.POOLS | {"ADD", "CONV_2D", "DEPTHWISE_CONV_2D"}
+_NO_GPU_TYPES = (DType.INT64, DType.FLOAT64, DType.INT16, DType.COMPLEX64, DType.STRING)
 _SPLITS = kinds.kinds("SPLIT SPLIT_V UNPACK")
 
 
@@ -56,12 +57,11 @@ def _is_vector(shape: Shape) -> bool:
 
 
 def _has_over_four_axes(op: Op) -> bool:
-    return any(len(tensor.sizes) > 4 for tensor in (*op.operands, *op.outputs))
+    return max([len(t.shape or t.sizes) for t in op.inputs + op.outputs if t], default=0) > 4
 
 
 def _has_wide_or_int16_data(op: Op) -> bool:
-    unsupported = (DType.INT64, DType.FLOAT64, DType.INT16, DType.COMPLEX64, DType.STRING)
-    return any(t.dtype in unsupported and not is_weight(t) for t in op.operands + op.outputs)
+    return any(not is_weight(t) for t in op.inputs + op.outputs if t and t.dtype in _NO_GPU_TYPES)
 
 
 def _has_plain_integers(op: Op) -> bool:
@@ -69,7 +69,7 @@ def _has_plain_integers(op: Op) -> bool:
 
 
 def _has_only_constants(op: Op) -> bool:
-    return all(map(is_weight, op.operands)) and not is_weight(op.out)
+    return all(map(is_weight, filter(None, op.inputs))) and not is_weight(op.out)
 
 
 def _reads_one_tensor_twice(op: Op) -> bool:
