@@ -260,6 +260,7 @@ def built(build, **settings):
     return net.bytes(*outputs if isinstance(outputs, tuple) else [outputs], signature=True)
 
 
+@pytest.mark.usefixtures("no_devices")
 @pytest.mark.parametrize("name", REWRITES)
 def test_rewrites(larq, name):
     build, remaining = REWRITES[name]
@@ -294,7 +295,7 @@ REFUSALS = [
 
 @pytest.mark.parametrize(("build", "reason"), REFUSALS)
 def test_says_why_not(larq, build, reason):
-    declined = checked(larq, built(build)).report.declined
+    declined = checked(larq, built(build), batch=1).report.declined
     assert reason in "\n".join(f"{rule}: {why}" for rule, _, why in declined)
 
 

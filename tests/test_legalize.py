@@ -199,7 +199,7 @@ def test_weights_too_uneven_for_one_scale_become_float():
 DYNAMIC = (-1, *FIVE_AXES[1:])
 NO_KERNEL = "TFLite Micro has no kernel for"
 NEEDS_LOSSY = "it could move a quantized or float16 value; --lossy allows it."
-NEEDS_PINS = "its equivalent needs static sizes, which --batch or --input-shape gives."
+NEEDS_PINS = "its equivalent needs static sizes; --batch or --input-shape allows it."
 
 
 @pytest.mark.parametrize(

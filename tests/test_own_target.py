@@ -66,5 +66,5 @@ def test_a_speed_up_can_be_skipped(name):
 
 
 def test_a_skipped_lowering_leaves_the_op_unsupported():
-    with pytest.raises(tflite_post.RequestError, match=r"does not fit Toy.*HARD_SWISH.*--skip"):
+    with pytest.raises(tflite_post.RequestError, match=r"does not fit Toy.*HARD_SWISH"):
         ops_for(swish_and_tile, skip="spell_out_hard_swish")

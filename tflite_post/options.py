@@ -35,12 +35,12 @@ def _flag(group: tuple[str, ...], help: str, metavar: str = "", default: object 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class CompareOptions:
-    data: Data | None = _flag(_CHECK, "a .npz or .npy file, in place of seeded noise", "SAMPLES")
+    data: Data | None = _flag(_CHECK, "a .npz or .npy file of inputs, in place of noise", "SAMPLES")
     rtol: float | None = _flag(_CHECK, "allowed error, as a share of a tensor's peak", "X")
     atol: float | None = _flag(_CHECK, "allowed absolute error, on top of that", "X")
     steps: int | None = _flag(_CHECK, "allowed error of a quantized tensor, in steps", "N")
     interpreter: str = _flag(_CHECK, "litert (the default) or tensorflow", "NAME", "litert")
-    timeout: float | None = _flag(_CHECK, "for one run; by default by model size", "SECONDS")
+    timeout: float | None = _flag(_CHECK, "time limit for one run of a model", "SECONDS")
     lossy: bool = _flag(_CHECK, "use the tolerance of lossy rules")
     json: bool = _flag((), "print JSON")
 
@@ -71,8 +71,8 @@ class OptimizeOptions(CompareOptions):
     explicit_broadcast: bool = _flag(_TARGET, "for accelerators that cannot broadcast")
     min_arena: bool = _flag(_TARGET, "need as little RAM on TFLite Micro as we can")
     max_arena: int | str | None = _flag(_TARGET, "fit this much RAM, such as 256k", "BYTES")
-    arena_margin: int | str = _flag(_TARGET, "to keep free of --max-arena, or 10%", "BYTES", 0)
-    max_extra_macs: float | None = _flag(_TARGET, "to spend on RAM; 25 for --min-arena", "PERCENT")
+    arena_margin: int | str = _flag(_TARGET, "keep this much of --max-arena free", "BYTES", 0)
+    max_extra_macs: float | None = _flag(_TARGET, "extra arithmetic to spend on RAM", "PERCENT")
 
     lossy: bool = _flag(_REWRITING, "allow rules that round quantized or float16 values anew")
     only: Names | None = _flag(_REWRITING, "use only these optional rules or families", "RULE")

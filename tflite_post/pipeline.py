@@ -68,7 +68,7 @@ def transform(original: ModelBytes, request: Request, vetoes: Mapping[Site, str]
     report = Report(before, after, state.log, state.notes, request.options.explain)
     report.arena = ArenaReport.of(original, file) if request.budget else None
     outcome = Outcome(file, report, _lineages(state), state.log.sites)
-    if not state.fulfilled and (objection := _objection(report)):
+    if not state.fulfilled and (objection := _objection(state, report)):
         report.keep_original(f"The file is left as it was. Written anew, {objection}.")
         outcome = Outcome(original, report, [], [])
     if report.arena:
@@ -90,12 +90,13 @@ def _written(state: State) -> ModelBytes:
     return state.original if is_copied else write(model)
 
 
-def _objection(report: Report) -> str | None:
-    """How the file that was written is worse than the original. A smaller arena is worth bytes."""
+def _objection(state: State, report: Report) -> str | None:
+    """How the written file is worse than the original. Less arena or time is worth bytes."""
     arenas = (report.arena.before, report.arena.after) if report.arena else (0, 0)
-    sizes = report.before.size, report.after.size
+    before = Cost(time=state.ceiling.cost.time, arena=arenas[0], bytes=report.before.size)
+    after = Cost(time=state.ceiling.time(), arena=arenas[1], bytes=report.after.size)
     try:
-        Goal(["arena"]).gain(*(Cost(arena=a, bytes=b) for a, b in zip(arenas, sizes, strict=True)))
+        Goal(["arena", "time"]).gain(before, after)
     except DeclinedError as objection:
         return str(objection)
     return None

@@ -55,7 +55,7 @@ def main():
     with open(folder / "MANIFEST.tsv") as file:
         peer_ops = {row["file"]: row["peer_ops"] for row in csv.DictReader(file, delimiter="\t")}
     removed = {"peer": [], "portable": [], "litert": []}
-    latencies, sizes, behind = {}, [], []
+    latencies, sizes = {}, []
     print(f"{'':40} {'ops':>6}", *(f"{who:>8}" for who in removed), "   bytes     time")
     for name, peer in peer_ops.items():
         original = (folder / name).read_bytes()
@@ -69,7 +69,6 @@ def main():
         left = [int(peer or ops), *(r.report.after.ops.total() for r in (portable, litert))]
         for shares, count in zip(removed.values(), left, strict=True):
             shares.append(1 - count / ops)
-        behind += [name] * (left[2] > left[0])
         sizes.append(len(bytes(litert)) / len(original))
         if ratio := litert.report.fired and latency(original, bytes(litert)):
             latencies[name] = ratio
@@ -85,7 +84,6 @@ def main():
     for who, shares in removed.items():
         print(f"{who:9} {mean(shares):.1%}")
     slowest = max(latencies, key=latencies.get)
-    print(f"With --target litert, more ops than the peer leaves: {', '.join(behind) or 'none'}.")
     print(f"Bytes: {geometric_mean(sizes):.3f} in the geometric mean, {max(sizes):.3f} at worst.")
     print(
         f"Time, over {len(latencies)} rewritten models: {geometric_mean(latencies.values()):.3f} "

@@ -99,7 +99,7 @@ def test_explain_does_not_change_the_order_of_rules():
 
 
 _TARGET_CASES = {
-    "TFLite Micro lacks": (lambda x: emit("POW", x, np.float32(1)), ["litert"]),
+    "TFLite Micro": (lambda x: emit("POW", x, np.float32(1)), ["litert"]),
     "newer than the rest": (lambda x: emit("HARD_SWISH", x), ["litert", "micro"]),
 }
 

@@ -43,7 +43,9 @@ class Ceiling:
             return replanned(self.model, goal=self.cost.arena).arena
         return renumber(self.model, goal=self.cost.arena)
 
+    def time(self) -> float:
+        return sum(map(self.target.time, self.model.ops())) if self.target.time else 0
+
     def _cost(self, size: int, arena: int) -> Cost:
-        time = sum(map(self.target.time, self.model.ops())) if self.target.time else 0
         harms = self.target.graph_harms(self.model.graphs)
-        return Cost(time=time, arena=arena, bytes=size, harms=harms)
+        return Cost(time=self.time(), arena=arena, bytes=size, harms=harms)

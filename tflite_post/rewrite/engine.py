@@ -144,6 +144,8 @@ class Engine:
         new_readers, old_readers = change.rebound_readers()
         before = self.policy.target.cost([*change.old_ops, *old_readers])
         after = self.policy.target.cost([*change.new_ops, *new_readers])
+        if after.unsupported > before.unsupported:
+            self.policy.target.admit(change.new_ops, change.old_ops)  # it can name the op
         gain = self.policy.goal.gain(before, after._replace(bytes=self.size_model.rise(change)))
         require(gain or not self.policy.must_gain, "it would gain nothing on the target")
         return gain

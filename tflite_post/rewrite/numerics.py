@@ -47,10 +47,8 @@ class Numerics:
         """Take in a committed change. `holders` are the tensors that now have its values."""
         if self._special:
             self._special.follow(change.new_ops)
-        moved = (
-            *change.values,
-            *change.values.values(),
-        )  # either side may take the other's readers
+        # Either side may take the other's readers.
+        moved = (*change.values, *change.values.values())
         if self._sensitive and any(tensor in self._sensitive for tensor in moved):
             self._sensitive.mark([*holders, *(t for op in change.new_ops for t in op.operands)])
 

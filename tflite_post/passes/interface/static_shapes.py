@@ -236,8 +236,8 @@ def _is_declared_static(tensor: Tensor) -> bool:
 def _from_placeholders(op: Op) -> list[Shape | None]:
     """The shapes that an op gives for the stored shapes of its inputs."""
     inputs = [t if t is None or t.is_constant else t.like(t.stored_shape) for t in op.inputs]
-    infer(twin := op.replace(inputs, [tensor.like() for tensor in op.outputs]))
-    return [tensor.shape for tensor in twin.outputs]
+    infer(trial := op.replace(inputs, [tensor.like() for tensor in op.outputs]))
+    return [tensor.shape for tensor in trial.outputs]
 
 
 def _fitted(port: Port, shape: Shape) -> Shape:
