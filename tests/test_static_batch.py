@@ -81,7 +81,8 @@ def converted(architecture, batch, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize("architecture", SHAPES)
-def test_leaves_no_dynamic_size_and_no_more_ops_than_the_converter(architecture, dtype):
+def test_leaves_no_dynamic_size_and_no_more_ops_than_the_converter(architecture, dtype, no_devices):
+    """Devices aside: the converter leaves out a RESHAPE that a GPU needs."""
     dynamic, fixed = (converted(architecture, batch, dtype) for batch in (None, 1))
     lossy = dtype == "int8" and architecture in REQUANTIZED
     result = tflite_post.optimize(dynamic, batch=1, target="litert", lossy=lossy)
