@@ -26,9 +26,7 @@ PASSES = (
     edits.pin_shapes,
     edits.choose_ends,
     edits.check_shapes,
-    edits.drop_preprocessing,
-    edits.drop_input_transpose,
-    edits.drop_output_transpose,
+    edits.drop_ends,
     simplify,
     # The rules may have removed what stood in the way of these, and then get another turn.
     edits.set_types,

@@ -57,10 +57,11 @@ def _writers(part: _Part, tensor: Tensor) -> Iterable[View | Trail[View]]:
 
 
 def _part(function: Callable[..., object], parameter: inspect.Parameter) -> _Part:
-    # Only this annotation is resolved: the return type may be imported for type checkers alone.
-    alone, hint = SimpleNamespace(__annotations__={"hint": parameter.annotation}), None
-    with suppress(NameError):
-        hint = get_type_hints(alone, inspect.unwrap(function).__globals__)["hint"]
+    if isinstance(hint := parameter.annotation, str):
+        # Only this one is resolved: the return type may be imported for type checkers alone.
+        alone = SimpleNamespace(__annotations__={"hint": hint})
+        with suppress(NameError):
+            hint = get_type_hints(alone, inspect.unwrap(function).__globals__)["hint"]
     is_trail = get_origin(hint) is Trail
     (hint,) = get_args(hint) if is_trail else (hint,)
     views = (is_trail and get_args(hint)) or (hint,)

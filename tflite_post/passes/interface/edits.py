@@ -1,17 +1,23 @@
-"""The passes that change a model's interface, each at the user's request."""
+"""The passes that change a model's interface, each at the user's request.
+
+Most runs want none of them, so each imports its own code.
+"""
 
 from collections.abc import Iterator
 
 from tflite_post.analysis.compiled import is_sealed
 from tflite_post.analysis.inference import declare_new_shapes
 from tflite_post.errors import RequestError
-from tflite_post.passes.interface import cuts, dropping, io_types, larq, names
+from tflite_post.ir.ports import SIDES
+from tflite_post.passes.interface import names
 from tflite_post.passes.state import State, given, model_pass
 from tflite_post.rewrite.engine import Engine
 
 
 @model_pass(given("signature"), requested=True)
 def keep_signature(state: State) -> Iterator[str]:
+    from tflite_post.passes.interface import cuts
+
     return cuts.keep_signature(state.model, state.options.signature or "")
 
 
@@ -32,6 +38,8 @@ def pin_shapes(state: State) -> Iterator[str]:
 
 @model_pass(lambda state: state.request.input_names or state.request.output_names, requested=True)
 def choose_ends(state: State) -> Iterator[str]:
+    from tflite_post.passes.interface import cuts
+
     return cuts.choose_ends(state.model, state.request.input_names, state.request.output_names)
 
 
@@ -42,32 +50,23 @@ def check_shapes(state: State) -> None:
     state.shapes.require_consistent(changes_layout)
 
 
-@model_pass(given("drop_preprocessing"), requested=True)
-def drop_preprocessing(state: State) -> list[str]:
-    """A TRANSPOSE that is to go too may lie before, among or behind the preprocessing."""
-    transposes, descriptions = state.options.drop_input_transpose, state.metadata.descriptions
-    return dropping.at_inputs(state.model, True, transposes, descriptions, _engine(state))
+@model_pass(given("drop_preprocessing", *(f"drop_{s}_transpose" for s in SIDES)), requested=True)
+def drop_ends(state: State) -> Iterator[str]:
+    from tflite_post.passes.interface import dropping
 
-
-@model_pass(
-    lambda s: s.options.drop_input_transpose and drop_preprocessing not in s.fulfilled,
-    requested=True,
-)
-def drop_input_transpose(state: State) -> list[str]:
-    return dropping.at_inputs(state.model, False, True, state.metadata.descriptions, _engine(state))
-
-
-@model_pass(given("drop_output_transpose"), requested=True)
-def drop_output_transpose(state: State) -> list[str]:
-    return dropping.at_outputs(state.model, _engine(state))
-
-
-def _engine(state: State) -> Engine:
-    return Engine(state.model, state.policy, state.log)
+    model = state.model
+    wishes = state.options.drop_preprocessing, state.options.drop_input_transpose
+    if any(wishes):
+        engine = Engine(model, state.policy, state.log)
+        yield from dropping.at_inputs(model, *wishes, state.metadata.descriptions, engine)
+    if state.options.drop_output_transpose:
+        yield from dropping.at_outputs(model, Engine(model, state.policy, state.log))
 
 
 @model_pass(given("strip_io", "input_type", "output_type", "strip_lce_dequantize"), requested=True)
 def set_types(state: State) -> Iterator[str]:
+    from tflite_post.passes.interface import io_types, larq
+
     model, options = state.model, state.options
     yield from io_types.set_io_types(model, state.request.types, options.strip_io, state.frozen)
     if options.strip_lce_dequantize:
