@@ -70,6 +70,29 @@ def test_a_result_is_as_good_on_the_classic_delegate(classic_gpu, name):
     assert assert_no_worse(classic_gpu, *optimized(ON_CLASSIC[name], "portable"))
 
 
+def equal_factors(n, x):
+    return [n.batch_matmul(n.sin(x), n.sin(x))]
+
+
+def equal_branches(n, x):
+    return [n.select_v2(n.greater(x, n.cos(x)), n.sin(x), n.sin(x))]
+
+
+def rejoined_split(n, x):
+    first, second = n.split(3, x, outputs=2, num_splits=2)
+    return [n.abs(n.concatenation(first, second, axis=3)), second]
+
+
+@pytest.mark.parametrize(
+    ("build", "dtype"),
+    [(equal_factors, "float32"), (equal_branches, "float32"), (rejoined_split, "int8")],
+)
+def test_no_form_that_crashes_the_accelerator_is_left_behind(gpu, build, dtype):
+    net = Net(dtype, (1, 2, 4, 4))
+    original = net.bytes(*build(net, net.x))
+    assert assert_no_worse(gpu, original, tflite_post.optimize(original, batch=1, target="litert"))
+
+
 def test_parts_of_a_split_do_not_meet(gpu):
     net = Net()
     direct = net.bytes(net.sub(*net.split(3, net.x, outputs=2, num_splits=2)))

@@ -209,6 +209,11 @@ def _splits_that_meet(graph: Graph) -> Iterator[Hashable]:
             paths[op.out] = splits[0], (*steps[0][-3:], op.kind)
 
 
+def _unread_quantized_parts(graph: Graph) -> list[None]:
+    parts = (part for op in graph.ops if op.kind in _SPLITS for part in op.outputs)
+    return [None for part in parts if part.is_quantized and not part.readers]
+
+
 def _fused_outputs(graph: Graph) -> Iterator[Hashable]:
     """Outputs between two ops that a back end merges, which then loses the output."""
     for tensor in graph.outputs:
@@ -227,6 +232,7 @@ def _scales(op: Op) -> bool:
 _LOSES_OUTPUT = GraphLimit(_fused_outputs, "a GPU would merge two ops, and lose an output")
 _COMMON = [
     Limit(WRONG, "LEAKY_RELU", _has_slope_outside_0_to_1, "with a slope outside 0 to 1"),
+    Limit(REFUSED, "BATCH_MATMUL SELECT SELECT_V2", _reads_one_tensor_twice, "of one tensor twice"),
     Limit(FALLBACK, _EVERY_KIND, _has_over_four_axes, "on more than four axes"),
     Limit(FALLBACK, _EVERY_KIND, _has_wide_or_int16_data, "on this type"),
     Limit(FALLBACK, _EVERY_KIND, _has_only_constants, "of constants"),
@@ -261,6 +267,7 @@ ACCELERATOR = Device(
     ],
     [
         GraphLimit(_splits_that_meet, "LiteRT's GPU accelerator could mix up the parts of a split"),
+        GraphLimit(_unread_quantized_parts, "a GPU would crash on the unread part of a split"),
         _LOSES_OUTPUT,
     ],
     has_one_partition=True,
