@@ -83,11 +83,22 @@ def rejoined_split(n, x):
     return [n.abs(n.concatenation(first, second, axis=3)), second]
 
 
+def output_before_split(n, x):
+    y = n.relu6(n.sin(x))
+    parts = n.split(3, n.relu6(y), outputs=2, num_splits=2)
+    return [y, n.concatenation(*parts, axis=3)]
+
+
 @pytest.mark.parametrize(
     ("build", "dtype"),
-    [(equal_factors, "float32"), (equal_branches, "float32"), (rejoined_split, "int8")],
+    [
+        (equal_factors, "float32"),
+        (equal_branches, "float32"),
+        (rejoined_split, "int8"),
+        (output_before_split, "float32"),
+    ],
 )
-def test_no_form_that_crashes_the_accelerator_is_left_behind(gpu, build, dtype):
+def test_no_form_that_breaks_the_accelerator_is_left_behind(gpu, build, dtype):
     net = Net(dtype, (1, 2, 4, 4))
     original = net.bytes(*build(net, net.x))
     assert assert_no_worse(gpu, original, tflite_post.optimize(original, batch=1, target="litert"))

@@ -215,13 +215,14 @@ def _unread_quantized_parts(graph: Graph) -> list[None]:
 
 
 def _fused_outputs(graph: Graph) -> Iterator[Hashable]:
-    """Outputs between two ops that a back end merges, which then loses the output."""
+    """Outputs that a back end loses: between two ops that it merges, or before a split."""
     for tensor in graph.outputs:
         first = tensor.producer
         for second in (op for op in tensor.readers if isinstance(op, Op)):
             pair = (first, second) if first else ()
             is_folded = any(op.kind in kinds.LINEAR for op in pair) and any(map(_scales, pair))
-            if first and (is_folded or (first.kind == "PAD" and second.kind in _TAKE_PADDING)):
+            is_padding = first and first.kind == "PAD" and second.kind in _TAKE_PADDING
+            if first and (is_folded or is_padding or second.kind in _SPLITS):
                 yield first.kind, second.kind
 
 
