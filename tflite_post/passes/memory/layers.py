@@ -100,7 +100,8 @@ class _Window(Layer):
     def _under_same(self, taken: Rows) -> Rows | None:
         """The rows that SAME gives on these, if its windows fall where they did on the whole."""
         top, bottom = same_padding(taken.height, self.span, self.stride)
-        if self.op.kind not in kinds.POOLS and self.op.out.is_quantized and is_uneven(top, bottom):
+        is_new_conv = taken.height < self.height and self.op.kind not in kinds.POOLS
+        if is_new_conv and self.op.out.is_quantized and is_uneven(top, bottom):
             return None
         start, offset = divmod(taken.start - top + self.top, self.stride)
         return None if offset else Rows(start, start + -(-taken.height // self.stride))
