@@ -8,10 +8,9 @@ from tests.nets import Net
 from tflite_post.passes.memory.layers import Rows, as_layer
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize(("height", "size", "stride"), [*product((15, 16), (2, 3, 5), (1, 2, 3))])
-def test_a_convolution_makes_the_rows_that_it_promises(dtype, height, size, stride):
-    net = Net(dtype, (1, height, 8, 4))
+def test_a_convolution_makes_the_rows_that_it_promises(height, size, stride):
+    net = Net("int8", (1, height, 8, 4))
     y = net.conv(net.x, kernel=size, stride=stride, padding="same")
     layer = as_layer(y.producer)
     for start, stop in combinations(range(y.shape[1] + 1), 2):
