@@ -45,3 +45,7 @@ def test_a_malformed_op_is_left_alone(part, field, value):
     damaged = {"op": op, "out": op.out, "weights": op.inputs[1]}[part]
     setattr(damaged, field, value(damaged))
     assert ops() == ["FULLY_CONNECTED", "RELU"]
+
+
+def test_a_pad_of_packed_integers_is_no_traceback():
+    assert is_accepted(*mutant(3731))

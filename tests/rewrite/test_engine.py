@@ -386,3 +386,9 @@ def test_an_op_is_seen_again_when_a_tensor_far_before_it_loses_a_reader():
     leave_fork = rule_on("NEG", lambda op: emit("EXP", op.input(0).producer.input(0)))
     result = apply(model, rule_on("ABS", once_private), leave_fork, target="litert", validate=False)
     assert "SQUARE" in oracle.op_names(result)
+
+
+def test_a_size_beyond_int32_is_declined():
+    net = Net()
+    mine = rule_on("ABS", lambda op: emit("RESHAPE", op.input(0), [2**31]))
+    assert "does not fit in 32 bits" in outcome(net.bytes(net.abs(net.x)), mine, validate=False)

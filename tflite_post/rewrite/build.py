@@ -21,6 +21,7 @@ def as_tensor(operand: Operand) -> Tensor | None:
     if operand is None or isinstance(operand, Tensor):
         return operand
     is_typed = isinstance(operand, np.ndarray | np.generic)
+    require(is_typed or np.max(operand, initial=0) < 2**31, "a size does not fit in 32 bits")
     return Tensor.constant(np.asarray(operand, None if is_typed else np.int32))
 
 

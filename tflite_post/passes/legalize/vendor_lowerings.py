@@ -105,7 +105,7 @@ def pad_explicitly(conv: Convolution) -> Tensor | None:
 @rule(Fidelity.EXACT)
 def pad_by_concatenation(pad: Pad) -> Tensor | None:
     """pad  =>  concatenation with constants"""
-    if pad.fill is None or not is_static(pad.before):
+    if pad.fill is None or not (is_static(pad.before) and pad.x.dtype.is_plain):
         return None
     x = pad.x
     for axis, amounts in enumerate(pad.amounts):
